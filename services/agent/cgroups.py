@@ -1,8 +1,6 @@
 """Control groups, v1 and v2: one for each task, under one for the agent's folder."""
 
 import contextlib
-import errno
-import hashlib
 import logging
 import os
 import re
@@ -17,9 +15,9 @@ from .procfs import read_small
 log = logging.getLogger(__name__)
 
 _V1_CONTROLLERS = ("cpu", "cpuacct", "memory")
-_V2_CONTROLLERS = ("cpu", "memory")
+_V2_CONTROLLERS = ("cpu", "memory", "pids")
 # On v2 a group cannot both hold processes and hand controllers down, so the agent steps aside into this one.
-_AGENT_LEAF = "trimtab-agent"
+AGENT_LEAF = "trimtab-agent"
 
 
 def _numbers(path: str) -> dict[bytes, int]:
@@ -31,6 +29,12 @@ def cpu_quota_us(cores: float) -> tuple[int, int]:
     """A quota, and the period that it is for. The kernel's smallest quota is 1 ms."""
     period_us = 100_000 if cores >= 0.01 else 1_000_000
     return round(cores * period_us), period_us
+
+
+def cpu_weight(version: int, cores: float) -> int:
+    """One core weighs as much as a group that nobody has weighed, such as a service of the system."""
+    per_core, least, most = (1024, 2, 262_144) if version == 1 else (100, 1, 10_000)
+    return min(max(least, round(cores * per_core)), most)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +76,41 @@ class Cgroup:
     def limit(self, limits: Amounts) -> list[str]:
         """Applies the limits, and returns the names of those that could not be."""
         refused = []
-        for resource, amount in limits.items():
+        ways = {"cpu": self._limit_cpu, "memory": self._limit_memory, "processes": self._limit_processes}
+        for resource in filter(limits.__contains__, ways):
             try:
-                (self._limit_cpu if resource == "cpu" else self._limit_memory)(amount)
-            except OSError as error:
-                log.debug("cannot limit %s in %s: %s", resource, self.folders[resource], error)
+                ways[resource](limits[resource])
+            except (OSError, KeyError) as error:
+                log.debug("cannot limit %s in %s: %s", resource, self.folders["memory"], error)
                 refused.append(resource)
         return refused
+
+    def book(self, resources: Amounts) -> None:
+        """Gives it its share of a busy CPU, and spares its memory when the kernel looks for some."""
+        amounts = cpu_weight(self.version, resources.get("cpu", 0)), int(resources.get("memory", 0))
+        for (controller, name), amount in zip(self._bookings, amounts, strict=True):
+            with contextlib.suppress(OSError):
+                self._write(controller, name, amount)
+
+    def book_for_children(self) -> None:
+        """A group's share and protection are divided among those below it, so it needs the sum of theirs."""
+        most = cpu_weight(self.version, float(2**20)), 2**62
+        for (controller, name), bound in zip(self._bookings, most, strict=True):
+            total = 0
+            for path in Path(self.folders[controller]).glob(f"*/{name}"):
+                with contextlib.suppress(OSError, ValueError):
+                    total += int(read_small(str(path)))
+            with contextlib.suppress(OSError):
+                self._write(controller, name, min(total, bound))
+
+    @property
+    def _bookings(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        if self.version == 1:
+            return ("cpu", "cpu.shares"), ("memory", "memory.soft_limit_in_bytes")
+        return ("cpu", "cpu.weight"), ("memory", "memory.low")
+
+    def _limit_processes(self, count: float) -> None:
+        self._write("pids", "pids.max", int(count))
 
     def _limit_cpu(self, cores: float) -> None:
         quota_us, period_us = cpu_quota_us(cores)
@@ -135,44 +167,7 @@ def own_cgroup(membership: str, mounts: str) -> Cgroup | None:
             if controller in paths and Path(paths[controller]).is_relative_to(root):
                 folders[controller] = str(mount_point / Path(paths[controller]).relative_to(root))
     if all(controller in folders for controller in _V1_CONTROLLERS):
-        return Cgroup(1, {controller: folders[controller] for controller in _V1_CONTROLLERS})
+        return Cgroup(1, {name: folders[name] for name in (*_V1_CONTROLLERS, "pids") if name in folders})
     if "" in folders:
-        return Cgroup(2, dict.fromkeys(_V2_CONTROLLERS, folders[""].removesuffix(f"/{_AGENT_LEAF}")))
+        return Cgroup(2, dict.fromkeys(_V2_CONTROLLERS, folders[""].removesuffix(f"/{AGENT_LEAF}")))
     return None
-
-
-def _hand_down(folder: Path) -> None:
-    enable = " ".join(f"+{controller}" for controller in _V2_CONTROLLERS)
-    try:
-        (folder / "cgroup.subtree_control").write_text(enable)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-        # Only the agent's own family is moved: a group shared with strangers was not delegated to it.
-        pids = [int(pid) for pid in (folder / "cgroup.procs").read_text().split()]
-        if any(not pid or os.getsid(pid) not in (os.getsid(0), os.getppid()) for pid in pids):
-            raise OSError(errno.EBUSY, f"{folder} is shared with other programs") from None
-        (folder / _AGENT_LEAF).mkdir(exist_ok=True)
-        for pid in pids:
-            (folder / _AGENT_LEAF / "cgroup.procs").write_text(str(pid))
-        (folder / "cgroup.subtree_control").write_text(enable)
-
-
-def claim_cgroup(agent_folder: Path) -> Cgroup | None:
-    """The group under which this agent's tasks get theirs, or None if it cannot have one."""
-    group = None
-    try:
-        own = own_cgroup(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
-        if own is None:
-            raise OSError("the cpu and memory controllers are not mounted")
-        group = own.child("trimtab-" + hashlib.sha256(bytes(agent_folder)).hexdigest()[:12])
-        group.create()
-        if group.version == 2:
-            _hand_down(Path(own.folders["cpu"]))
-            _hand_down(Path(group.folders["cpu"]))
-    except OSError as error:
-        log.warning("limits cannot be enforced on this node, which has no usable cgroups: %s", error)
-        if group:
-            group.remove()
-        return None
-    return group

@@ -15,22 +15,20 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
 
 from .driver import CannotStart, CheckFailed
 from .environment import words_for
+from .logger import start_logger
 from .mounts import read_only_words
 from .places import starting_directory
 from .procfs import TICKS_PER_S, Process, Stat
+from .shells import TOOLS, entering, gnu, start_shell
 from .user import User
 
-PATH = os.environ.get("PATH") or os.defpath
-_TOOLS = {"PATH": f"/usr/bin:/bin:{PATH}"}
 _OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
-# Recent Ubuntu has GNU's under these names. Its own `split` would hold a quiet task's output back.
-_ENV, _SPLIT = (
-    f"gnu{name}" if shutil.which(f"gnu{name}", path=_TOOLS["PATH"]) else name for name in ("env", "split")
-)
+_ENV = gnu("env")
 
 # It waits for a line from the agent, and so starts nothing if the agent dies before recording it.
 # Traps, unlike ignored signals, are not inherited. Users' text arrives in variables, never as code.
@@ -72,10 +70,6 @@ _WATCHDOG = """read -r group || exit
 read -r _
 kill -KILL "-$group"
 for entrance; do kill -KILL $(cat "${entrance%/*}/cgroup.procs"); done
-"""
-# While the disk is full, output is dropped: a closed pipe would kill the command.
-_LOGGER = f"""part=1000000
-until {_SPLIT} -a 8 -b "$1" - "$2.$part."; do part=$((part + 1)); timeout 5 cat >/dev/null && break; done
 """
 
 
@@ -134,32 +128,11 @@ class Launch:
         self.logger.poll()
 
 
-def _shell(
-    script: str,
-    arguments: list[str],
-    variables: dict[str, str],
-    cwd: Path,
-    stdin: int,
-    stdout: int,
-    stderr: int = subprocess.DEVNULL,
-) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        ["/bin/sh", "-c", script, *arguments],
-        env=_TOOLS | variables,
-        cwd=cwd,
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        bufsize=0,
-        start_new_session=True,
-    )
-
-
 @functools.cache
 def _env_reads_variables() -> bool:
     """Whether `env -S` takes values from its own environment, which keeps them out of its command line."""
     probe = [_ENV, "-i", "-S", "-- ${N}=${V}"]
-    done = subprocess.run(probe, env=_TOOLS | {"N": "n", "V": "a ${N}"}, capture_output=True)
+    done = subprocess.run(probe, env=TOOLS | {"N": "n", "V": "a ${N}"}, capture_output=True)
     return done.stdout == b"n=a ${N}\n"
 
 
@@ -208,7 +181,7 @@ def launch_check(
         if user:
             os.fchown(writer, user.uid, user.gid)
         arguments = ["trimtab-check", *cgroup_entrances]
-        return _shell(script, arguments, variables, work, subprocess.PIPE, writer), reader
+        return start_shell(script, arguments, variables, work, subprocess.PIPE, writer), reader
     except OSError as error:
         os.close(reader)
         if error.errno in (errno.E2BIG, errno.ENOENT, errno.EACCES):
@@ -231,12 +204,12 @@ def launch_guest(
     script, variables = _fill(_GUEST, _for_env(command), environment, user, spec)
     if len(streams) == 1:
         variables["TERMINAL"], streams = os.ttyname(streams[0]), streams * 3
-    return _shell(script, ["trimtab-exec", *cgroup_entrances], variables, work, *streams)
+    return start_shell(script, ["trimtab-exec", *cgroup_entrances], variables, work, *streams)
 
 
 def launch_watchdog(cgroup_entrances: list[str]) -> subprocess.Popen[bytes]:
     arguments = ["trimtab-watchdog", *cgroup_entrances]
-    return _shell(_WATCHDOG, arguments, {}, Path("/"), subprocess.PIPE, subprocess.DEVNULL)
+    return start_shell(_WATCHDOG, arguments, {}, Path("/"), subprocess.PIPE, subprocess.DEVNULL)
 
 
 def launch(
@@ -247,7 +220,8 @@ def launch(
     record: Path,
     cgroup_entrances: list[str],
     log_prefix: Path,
-    log_size: int,
+    settings: AgentSettings,
+    shell_entrances: list[str],
     user: User | None,
     spec: WorkloadSpec,
 ) -> Launch:
@@ -258,10 +232,14 @@ def launch(
         if user:
             # Or it could not open /dev/stderr.
             os.fchown(writer, user.uid, user.gid)
-        arguments = ["trimtab-logger", str(log_size), log_prefix.name]
-        logger = _shell(_LOGGER, arguments, {}, log_prefix.parent, reader, subprocess.DEVNULL)
+        logger = start_logger(reader, log_prefix, settings, shell_entrances)
         arguments = ["trimtab-keeper", *cgroup_entrances]
-        return Launch(_shell(keeper, arguments, variables, work, subprocess.PIPE, writer), logger)
+        return Launch(
+            start_shell(
+                entering(shell_entrances) + keeper, arguments, variables, work, subprocess.PIPE, writer
+            ),
+            logger,
+        )
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise CannotStart("cannot execute the command: it or its environment is too long", 126) from None

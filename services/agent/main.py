@@ -20,7 +20,7 @@ from trimtab.runtime.tracing import Tracing
 
 from . import claim
 from .census import Census
-from .cgroups import claim_cgroup
+from .cgroup_home import claim_cgroup
 from .engine import Engine, engine_socket
 from .gpus import VISIBLE, find_cards
 from .launch import prepare_to_be_a_parent
@@ -78,7 +78,7 @@ async def serve(settings: Settings) -> None:
     )
     tracing = Tracing("agent", folder.identity.name)
     engine = Engine(socket, folder, facts, agent, cards)
-    host = Host(agent.name, cgroup, Census(agent.name), agent.log_size, user, lambda: facts.address, cards)
+    host = Host(agent.name, cgroup, Census(agent.name), agent, user, lambda: facts.address, cards)
     host.folder = folder
     node = Node(folder, host, engine, tracing)
     try:

@@ -13,6 +13,7 @@ import psutil
 from trimtab.model.errors import BadInput
 from trimtab.model.exec import Terminal
 from trimtab.model.messages import Task
+from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
 
 from . import provisioning
@@ -32,7 +33,7 @@ from .driver import (
 )
 from .environment import check_words, environment_for
 from .gpus import Cards
-from .launch import PATH, KeeperRecord, Launch, command_for, launch
+from .launch import KeeperRecord, Launch, command_for, launch
 from .logs import TaskLog
 from .neighbours import Neighbours
 from .places import lay_out
@@ -40,7 +41,9 @@ from .probes import own_hosts
 from .process_checks import run_check
 from .process_exec import ProcessGuest
 from .procfs import Process, Stat, boot_id, uptime_s
+from .shells import PATH
 from .state import Folder, Run, TaskRecord
+from .stopping import end_tree
 from .user import User, named_user
 
 _SHELLS_FINISH_S = 2.0
@@ -53,7 +56,7 @@ class Host:
     node: str
     cgroup: Cgroup | None
     census: Census
-    log_size: int
+    settings: AgentSettings
     # None when tasks run as the agent does.
     user: User | None = None
     # Empty until the node knows it.
@@ -62,6 +65,8 @@ class Host:
     neighbours: Neighbours | None = field(default=None, kw_only=True)
     # The agent's, to which a workload's own user must be admitted.
     folder: Folder | None = None
+    # Where keepers and loggers go, if they must not stay in the agent's cgroup.
+    shell_entrances: list[str] = field(default_factory=list)
 
     def user_of(self, spec: WorkloadSpec) -> User | None:
         """Raises CannotStart."""
@@ -140,7 +145,8 @@ class ProcessRunner:
             record=self._home / "run",
             cgroup_entrances=cgroup.entrances if cgroup else [],
             log_prefix=prefix,
-            log_size=self._host.log_size,
+            settings=self._host.settings,
+            shell_entrances=self._host.shell_entrances,
             user=user,
             spec=record.spec,
         )
@@ -275,7 +281,7 @@ class ProcessRunner:
 
     async def end(self, grace_s: float) -> Exit:
         if run := self._run:
-            await self._end_tree(grace_s)
+            await end_tree(self._members, self._kept.process, signal.SIGTERM, grace_s)
             for shell in (run.keeper, run.logger):
                 # The logger is held up only by a process that escaped with the pipe.
                 if not await shell.ends_within(_SHELLS_FINISH_S) and shell.alive:
@@ -286,26 +292,6 @@ class ProcessRunner:
             self._launch.reap()
         self._launch, self._session, self._known = None, None, set()
         return self._exit()
-
-    async def _end_tree(self, grace_s: float) -> None:
-        deadline_s = uptime_s() + grace_s
-        members = await self._members()
-        if grace_s > 0:
-            # Once only: what a task starts in order to clean up is left to finish.
-            for process in self._own_first(members):
-                process.send(signal.SIGTERM)
-                process.send(signal.SIGCONT)
-        while members:
-            left_s = deadline_s - uptime_s()
-            if left_s <= 0:
-                for process in self._own_first(members):
-                    process.send(signal.SIGKILL)
-            await next(iter(members)).ends_within(left_s if left_s > 0 else 0.5)
-            members = await self._members()
-
-    def _own_first(self, members: set[Process]) -> list[Process]:
-        """Or the task's own process could see its children die, and exit as if it were done."""
-        return sorted(members, key=lambda member: member != self._kept.process)
 
     async def _members(self) -> set[Process]:
         if not (cgroup := self._cgroup):

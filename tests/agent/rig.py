@@ -27,7 +27,7 @@ from trimtab.model.messages import (
     Task,
 )
 from trimtab.model.spec import WorkloadSpec
-from trimtab_services.agent.cgroups import claim_cgroup
+from trimtab_services.agent.cgroup_home import claim_cgroup
 from trimtab_services.agent.state import Folder, Identity, TaskRecord
 
 

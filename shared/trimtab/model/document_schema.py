@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from . import document_fields
 from .documents import FOR_OTHER_READERS
 from .pool import PoolSpec
-from .spec import DEFAULT_RESOURCES, WorkloadSpec
+from .spec import DEFAULT_LIMITS, DEFAULT_RESOURCES, WorkloadSpec
 from .tenant import TenantSpec
 from .units import SIZED
 
@@ -60,6 +60,10 @@ def _amounts(*, limits: bool) -> Schema:
         if not limits or name in DEFAULT_RESOURCES
     }
     if limits:
+        known |= {
+            name: _COUNT | {"description": document_fields.WORKLOAD[f"limits.{name}"]}
+            for name in DEFAULT_LIMITS
+        }
         return {"type": "object", "properties": known, "additionalProperties": False}
     return {
         "type": "object",

@@ -117,6 +117,8 @@ class Task(Part):
     adopts: str | None = None
     # The number of the last report that the ledger holds; above 0, the task has been on this node before.
     reported: int = 0
+    # Somebody other than an admin applied it.
+    confined: bool = False
     traceparent: str = ""
 
 

@@ -32,6 +32,10 @@ from .strict import Strict
 from .units import Amounts, AskedAmounts, BadEntries, Size
 
 DEFAULT_RESOURCES: Amounts = {"cpu": 0.1, "memory": 64 * 2**20}
+# Processes count their threads. Unlike cpu and memory, these two are limited unasked.
+DEFAULT_LIMITS: Amounts = {"processes": 4096, "open_files": 65536}
+# The most that Linux can count.
+_LARGEST_LIMITS = {"processes": 2**22, "open_files": 2**30}
 
 # Changing one of these restarts replicas, and so may `probe`. Any other field takes effect in place.
 _TEMPLATE_FIELDS = {
@@ -148,9 +152,11 @@ class WorkloadSpec(Strict):
     @classmethod
     def _enforceable(cls, limits: Amounts) -> Amounts:
         for name, amount in limits.items():
-            if name not in DEFAULT_RESOURCES:
-                hint = suggestion(name, DEFAULT_RESOURCES)
-                raise BadEntries({name: f"only cpu and memory can be limited{hint}"})
+            if name not in (known := DEFAULT_RESOURCES | DEFAULT_LIMITS):
+                hint = suggestion(name, known)
+                raise BadEntries({name: f"only cpu, memory, processes and open_files can be limited{hint}"})
+            if name in DEFAULT_LIMITS and (amount % 1 or not 1 <= amount <= _LARGEST_LIMITS[name]):
+                raise BadEntries({name: f"expected a whole number from 1 to {_LARGEST_LIMITS[name]}"})
             if not amount:
                 raise BadEntries({name: "a limit of 0 lets nothing run; leave it out for no limit"})
         return limits
