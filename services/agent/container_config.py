@@ -7,6 +7,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 
+from trimtab.model.container_spec import Device
 from trimtab.model.messages import Task
 from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
@@ -61,6 +62,13 @@ def container_config(
     host: Json = {
         "PortBindings": bindings,
         "LogConfig": {"Type": "json-file", "Config": {"max-size": str(log_size), "max-file": "2"}},
+        "CapAdd": spec.container.capabilities,
+        "Devices": [
+            {"PathOnHost": device.source, "PathInContainer": device.at, "CgroupPermissions": device.access}
+            for device in map(Device.parse, spec.container.devices)
+        ],
+        "Sysctls": spec.container.sysctls,
+        "ReadonlyRootfs": spec.container.read_only,
     }
     if command:
         # As pid 1, a command would ignore SIGTERM. An image's own entrypoint may insist on being it.

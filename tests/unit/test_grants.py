@@ -7,6 +7,15 @@ from trimtab.policy.grants import ungranted
 from trimtab.policy.tenants import apply_tenant
 
 GRANTS = {"users": ["media"], "mounts": [{"from": "/srv/films", "read_only": True}, {"from": "/srv/out"}]}
+GRANTS |= {
+    "capabilities": ["cap_net_admin"],
+    "devices": ["/dev/dri"],
+    "sysctls": ["net.ipv4.*", "kernel.sem"],
+}
+
+
+def container(**section):
+    return {"image": "nginx", "container": section}
 
 
 def mounting(source, **fields):
@@ -25,6 +34,14 @@ def mounting(source, **fields):
         (mounting("/srv", read_only=True), "reading /srv needs"),
         (mounting("/srv/out"), None),
         (mounting("/srv/out/below", read_only=True), "for a link"),
+        (container(read_only=True) | {"tenant": "other"}, None),
+        (container(capabilities=["NET_ADMIN"], devices=["/dev/dri/card0:/dev/gpu:r"]), None),
+        (container(sysctls={"net.ipv4.ip_forward": 1, "kernel.sem": "1 2 3 4"}), None),
+        (container(capabilities=["NET_ADMIN"]) | {"tenant": "media2"}, "grants.capabilities"),
+        (container(capabilities=["ALL"]), "container.capabilities: ALL needs"),
+        (container(devices=["/dev/sda:/dev/dri"]), "container.devices: /dev/sda needs"),
+        (container(devices=["/dev/drip"]), "grants.devices"),
+        (container(sysctls={"net.core.somaxconn": "1024"}), "grants.sysctls"),
     ],
 )
 def test_a_grant_covers_what_it_names_for_its_tenant_and_those_below(fields, refusal):

@@ -98,6 +98,11 @@ WORKLOAD = {
     "workdir": "Where the command starts. By default the replica's directory, or the image's.",
     "user": "NAME or UID, and optionally :GROUP. It needs a grant.",
     "shm_size": "The size of a container's /dev/shm.",
+    "container": "How a container departs from the engine's usual one.",
+    "container.capabilities": "Further Linux capabilities, such as NET_ADMIN. They need a grant.",
+    "container.devices": "Devices of the node, each as PATH[:PATH INSIDE][:ACCESS]. They need a grant.",
+    "container.sysctls": "Kernel settings of its own, such as net.core.somaxconn. They need a grant.",
+    "container.read_only": "Whether the image's files are read-only.",
 }
 
 POOL = {
@@ -132,6 +137,9 @@ TENANT = {
     "grants.mounts": "The paths of a node that they may mount.",
     "grants.mounts.from": "A path on the node, with all below it.",
     "grants.mounts.read_only": "Whether it may be mounted for reading only.",
+    "grants.capabilities": "The capabilities that their containers may add.",
+    "grants.devices": "The devices that their containers may use: paths in /dev, with all below them.",
+    "grants.sysctls": "The sysctls that their containers may set. A * at the end stands for any rest.",
 }
 
 RESOURCES = {

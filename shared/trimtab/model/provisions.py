@@ -31,7 +31,7 @@ def _below_the_top(path: str) -> str:
     return path
 
 
-def _host_path(text: str) -> str:
+def host_path(text: str) -> str:
     if not text.startswith("/") or ".." in PurePosixPath(text).parts:
         raise ValueError(f"{text!r:.80} must be a path on the node that begins with / and has no '..'")
     return _path(text)
@@ -72,7 +72,7 @@ def _user(text: str) -> str:
 
 Directory = Annotated[str, AfterValidator(_path)]
 Place = Annotated[Directory, AfterValidator(_below_the_top)]
-HostPath = Annotated[str, AfterValidator(_host_path)]
+HostPath = Annotated[str, AfterValidator(host_path)]
 # WORKLOAD/PORT, or WORKLOAD if that has one port.
 Neighbour = Annotated[str, AfterValidator(_neighbour)]
 User = Annotated[str, AfterValidator(_user)]

@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from .autoscale import MAX_REPLICAS, Autoscale
+from .container_spec import ContainerSpec
 from .errors import suggestion
 from .names import DEFAULT_TENANT, DottedName, Name, TenantPath
 from .provisions import Artifact, Directory, Mount, Neighbour, Place, User, VolumeSpec, connect_variable
@@ -40,7 +41,7 @@ _LARGEST_LIMITS = {"processes": 2**22, "open_files": 2**30}
 # Changing one of these restarts replicas, and so may `probe`. Any other field takes effect in place.
 _TEMPLATE_FIELDS = {
     *("command", "image", "args", "env", "resources", "limits", "ports", "workdir", "user", "shm_size"),
-    *("volumes", "mounts", "artifacts", "files", "secrets", "connect"),
+    *("volumes", "mounts", "artifacts", "files", "secrets", "connect", "container"),
 }
 
 _REGISTRY = r"(?:[A-Za-z0-9]+(?:[.-]+[A-Za-z0-9]+)*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?"
@@ -111,6 +112,7 @@ class WorkloadSpec(Strict):
     workdir: Directory | None = None
     user: User | None = None
     shm_size: Annotated[Size, Field(gt=0)] | None = None
+    container: ContainerSpec = ContainerSpec()
 
     @field_validator("command")
     @classmethod
@@ -248,6 +250,8 @@ class WorkloadSpec(Strict):
         for field in ("shm_size", "registry_login"):
             if getattr(self, field) and not self.image:
                 yield (field,), "this is for containers, so it needs an image"
+        if not self.image and self.container != ContainerSpec():
+            yield ("container",), "this is for containers, so it needs an image"
         if self.pins and self.disruption.move == "start-first":
             yield ("disruption", "move"), "two copies must never share a volume or a writable mount"
         if self.pins and not self.disruption.max_unavailable:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from .container_spec import Capability, DevicePath, SysctlPattern
 from .names import TenantPath
 from .provisions import HostPath, User
 from .strict import Strict
@@ -22,6 +23,9 @@ class Grants(Strict):
 
     users: list[User] = []
     mounts: list[MountGrant] = []
+    capabilities: list[Capability] = []
+    devices: list[DevicePath] = []
+    sysctls: list[SysctlPattern] = []
 
 
 class TenantSpec(Strict):

@@ -1,18 +1,22 @@
-"""Whether admins have granted a tenant the user and the mounts that a workload asks for."""
+"""Whether admins have granted a tenant what a workload asks for of its node."""
 
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from ..ledger.draft import Draft
+from ..model.container_spec import ALL_CAPABILITIES, Device
 from ..model.names import lineage
 from ..model.provisions import Mount
 from ..model.records import Tenant
 from ..model.spec import WorkloadSpec
-from ..model.tenant import MountGrant
+from ..model.tenant import Grants, MountGrant
 
 
 def ungranted(draft: Draft, spec: WorkloadSpec) -> list[str]:
     """One refusal for each. A grant holds for the tenants below its own too."""
-    if not (spec.user or spec.mounts):
+    asked = spec.container
+    if not (spec.user or spec.mounts or asked.capabilities or asked.devices or asked.sysctls):
         return []
     paths = lineage(spec.tenant)
     draft.rely_on_keys([f"{Tenant.TYPE}/{path}" for path in paths])
@@ -24,7 +28,22 @@ def ungranted(draft: Draft, spec: WorkloadSpec) -> list[str]:
     for number, mount in enumerate(spec.mounts):
         if why := _refusal(spec, mount, granted):
             refusals.append(f"{spec.id}: mounts[{number}]: {why}")
-    return refusals
+    return refusals + [
+        f"{spec.id}: container.{field}: {name} {_needs(spec, field)}"
+        for field, name in _ungranted_to_container(spec, grants)
+    ]
+
+
+def _ungranted_to_container(spec: WorkloadSpec, grants: list[Grants]) -> Iterator[tuple[str, str]]:
+    for name in spec.container.capabilities:
+        if not any({name, ALL_CAPABILITIES} & set(grant.capabilities) for grant in grants):
+            yield "capabilities", name
+    for device in map(Device.parse, spec.container.devices):
+        if not any(PurePosixPath(device.source).is_relative_to(p) for grant in grants for p in grant.devices):
+            yield "devices", device.source
+    for name in spec.container.sysctls:
+        if not any(fnmatchcase(name, pattern) for grant in grants for pattern in grant.sysctls):
+            yield "sysctls", name
 
 
 def _needs(spec: WorkloadSpec, field: str) -> str:
