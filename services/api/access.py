@@ -60,6 +60,10 @@ class Caller:
         return self.token.role if self.token else "admin"
 
     @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
+    @property
     def scope(self) -> str | None:
         """The tenant whose subtree it is confined to."""
         return self.token.scope if self.token else None

@@ -279,7 +279,7 @@ async def accept(
         insist_on_grants(draft, caller, tasks)
         refuse_taken_routes(draft.view, caller, tasks)
         refuse_unusable_neighbours(draft.view, tasks)
-        frameworks.accept(draft, id, tasks, _refuse_s(answer), cause)
+        frameworks.accept(draft, id, tasks, _refuse_s(answer), cause, confined=not caller.is_admin)
         return [_task_row(draft.view, draft.view.workloads[task.id]) for task in tasks]
 
     return await cluster.write(change)

@@ -47,7 +47,7 @@ class Submission:
         refuse_taken_routes(draft.view, self.caller, workloads)
         refuse_unusable_neighbours(draft.view, workloads)
         check_secrets(draft, workloads)
-        results = [_apply(draft, document, cause) for document in self.documents]
+        results = [_apply(draft, self.caller, document, cause) for document in self.documents]
         order.refuse_cycles(draft, workloads)
         changed = [r.tenant for change, r in results if isinstance(r, Tenant) and change != "unchanged"]
         if changed and not self.force:
@@ -55,12 +55,12 @@ class Submission:
         return results
 
 
-def _apply(draft: Draft, document: Document, cause: str) -> _Result:
+def _apply(draft: Draft, caller: Caller, document: Document, cause: str) -> _Result:
     if isinstance(document, TenantSpec):
         return tenants.apply_tenant(draft, document, cause), draft.view.tenants[document.name]
     if isinstance(document, PoolSpec):
         return machines.apply_pool(draft, document, cause)
-    return versions.apply_workload(draft, document, cause)
+    return versions.apply_workload(draft, document, cause, confined=not caller.is_admin)
 
 
 def _insist(draft: Draft, document: Document, version: int) -> None:

@@ -40,8 +40,9 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
     )
     for allocation in view.live_on[node]:
         if allocation.state != "pending":
-            template = f"{allocation.uid}/{allocation.version}"
-            spec = assignment.templates[template] = view.spec_of(allocation)
+            version = view.version_of(allocation)
+            template = version.name_in_type
+            spec = assignment.templates[template] = version.spec
             forget_s = (
                 settings.discovery.forget_route_after if spec.routes else settings.discovery.forget_after
             )
@@ -57,6 +58,7 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
                 volumes_used=list(volume.used) if (volume := volume_of(view, allocation)) else [],
                 adopts=allocation.adopts,
                 reported=allocation.reported,
+                confined=version.confined,
                 traceparent=allocation.trace,
             )
             assignment.tasks.append(task)

@@ -39,6 +39,9 @@ class Teller:
             self._to_tell |= dict.fromkeys(nodes_using(self._runtime.view, new))
         elif isinstance(old, Version):
             self._templates.pop(old.name_in_type, None)
+            if isinstance(new, Version) and new.confined != old.confined:
+                replicas = self._runtime.view.live_of[new.workload_id]
+                self._to_tell |= dict.fromkeys(a.node for a in replicas if a.node)
         if nodes := self._neighbours.nodes_to_tell(old, new):
             self._to_tell |= dict.fromkeys(nodes)
         if node := node_to_tell(old, new):

@@ -1,6 +1,7 @@
 """An in-memory cluster for policy tests, which checks the ledger after every step."""
 
 from collections import Counter
+from functools import partial
 
 from trimtab.ledger.audit import audit
 from trimtab.model.messages import NodeStats, TaskStatus, Usage
@@ -40,8 +41,8 @@ class Sandbox(World):
         self.settle()
         return result
 
-    def apply(self, name="web", **fields):
-        return self.do(versions.apply_workload, spec(name, **fields))
+    def apply(self, name="web", *, confined=False, **fields):
+        return self.do(partial(versions.apply_workload, confined=confined), spec(name, **fields))
 
     def pool(self, name="fleet", node=None, **fields):
         template = {"resources": {"cpu": 4, "memory": "8GiB"}, **(node or {})}

@@ -291,9 +291,12 @@ class View:
     def emergency(self) -> bool:
         return self.alarm is not None
 
+    def version_of(self, allocation: Allocation) -> Version:
+        """What a live allocation runs, which may be older than its workload's version."""
+        return self.versions[f"{allocation.uid}/{allocation.version}"]
+
     def spec_of(self, allocation: Allocation) -> WorkloadSpec:
-        """The spec that a live allocation runs, which may be older than its workload's."""
-        return self.versions[f"{allocation.uid}/{allocation.version}"].spec
+        return self.version_of(allocation).spec
 
     def workload_of(self, allocation: Allocation) -> Workload | None:
         """None once the workload is deleted, even if another has taken its name."""

@@ -189,13 +189,21 @@ class TaskStatus(Part):
     traceparent: str = ""
 
 
+# The processes of one tenant cannot read or signal another's.
+ISOLATION = "isolation"
+# The operator has named one user for the processes of all tenants.
+SHARED_USER = "shared-user"
+
+
 class NodeFacts(Part):
     capacity: Annotated[Amounts, AfterValidator(check_countable)]
     labels: dict[Label, str] = Field(default_factory=dict)
     address: str
     agent_version: str
-    # What the node can do: `cpu-limit`, `memory-limit`, `containers`.
+    # What the node can do: `cpu-limit`, `memory-limit`, `containers`, and ISOLATION or SHARED_USER.
     features: list[str] = Field(default_factory=list)
+    # With neither of the last two: why it cannot keep tenants apart.
+    isolation_fault: str = ""
 
 
 class Report(Standing):

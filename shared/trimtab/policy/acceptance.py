@@ -253,6 +253,7 @@ def _version_of(draft: Draft, workload: Workload | None, held: HeldTask, cause: 
         spec=spec,
         digest=digest,
         reason="found running, and unknown to this ledger",
+        confined=held.task.confined,
         abandoned=True,
         created_at=draft.now,
     )

@@ -92,6 +92,8 @@ def accept(
     tasks: Sequence[WorkloadSpec],
     refuse_s: float = DEFAULT_REFUSE_S,
     cause: str = "",
+    *,
+    confined: bool = False,
 ) -> list[Allocation]:
     """Launches each task, a workload of one replica, on the offer's node. The rest is declined."""
     view = draft.view
@@ -111,7 +113,7 @@ def accept(
             )
     unused = {name: from_units(name, units) for name, units in left.items() if units}
     _give_back(draft, offer, unused, refuse_s, "accept", f"the framework launched {len(tasks)} on it", cause)
-    return [_launch(draft, offer, task, cause or offer.trace) for task in tasks]
+    return [_launch(draft, offer, task, cause or offer.trace, confined) for task in tasks]
 
 
 def _check_task(draft: Draft, offer: Offer, task: WorkloadSpec) -> None:
@@ -122,7 +124,7 @@ def _check_task(draft: Draft, offer: Offer, task: WorkloadSpec) -> None:
     check_secrets(draft, [task])
 
 
-def _launch(draft: Draft, offer: Offer, task: WorkloadSpec, cause: str) -> Allocation:
+def _launch(draft: Draft, offer: Offer, task: WorkloadSpec, cause: str, confined: bool) -> Allocation:
     view = draft.view
     if task.id in view.workloads:
         raise Conflict(f"there is already a workload called {task.id}")
@@ -131,7 +133,7 @@ def _launch(draft: Draft, offer: Offer, task: WorkloadSpec, cause: str) -> Alloc
         "apply",
         "done",
         reason,
-        replace(versions.apply_workload(draft, task, cause)[1], framework=offer.framework),
+        replace(versions.apply_workload(draft, task, cause, confined=confined)[1], framework=offer.framework),
         cause=cause,
     )
     workload = view.workloads[task.id]

@@ -85,6 +85,7 @@ def _described(view: View, node: Node, facts: NodeFacts) -> Node:
         address=facts.address,
         agent_version=facts.agent_version,
         features=tuple(sorted(facts.features)),
+        isolation_fault=facts.isolation_fault[:_MAX_REASON_LENGTH],
     )
 
 

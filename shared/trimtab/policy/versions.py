@@ -14,8 +14,10 @@ from ..model.spec_sections import SlotSpec
 Applied = Literal["created", "updated", "scaled", "unchanged"]
 
 
-def apply_workload(draft: Draft, spec: WorkloadSpec, cause: str = "") -> tuple[Applied, Workload]:
-    """A change of size alone keeps the version."""
+def apply_workload(
+    draft: Draft, spec: WorkloadSpec, cause: str = "", *, confined: bool = False
+) -> tuple[Applied, Workload]:
+    """A change of size alone keeps the version. `confined` says that it is not an admin who applies it."""
     view = draft.view
     old = view.workloads.get(spec.id)
     if old and old.spec.type != spec.type:
@@ -27,8 +29,10 @@ def apply_workload(draft: Draft, spec: WorkloadSpec, cause: str = "") -> tuple[A
     if not old or _without_size(old.spec) != _without_size(spec):
         reason = "updated" if old else "created"
         return "updated" if old else "created", _new_version(
-            draft, old, spec, _digest(view, old, spec), reason, cause
+            draft, old, spec, _digest(view, old, spec), reason, cause, confined=confined
         )
+    if old.confined and not confined:
+        old = _vouch_for(draft, old, cause)
     count = _count(old, spec)
     if (old.spec, old.replicas) != (spec, count):
         scaled = replace(_resized(draft, old, count), spec=spec, rolled_back="")
@@ -38,6 +42,14 @@ def apply_workload(draft: Draft, spec: WorkloadSpec, cause: str = "") -> tuple[A
         draft.write("apply", "done", "the rollback is accepted", replace(old, rolled_back=""), cause=cause)
     draft.rely_on(old)
     return "unchanged", view.workloads[spec.id]
+
+
+def _vouch_for(draft: Draft, workload: Workload, cause: str) -> Workload:
+    """An admin has applied the very document that somebody else had."""
+    version = draft.view.versions[f"{workload.uid}/{workload.version}"]
+    records = replace(workload, confined=False), replace(version, confined=False)
+    draft.write("apply", "done", f"an admin has applied version {workload.version}", *records, cause=cause)
+    return draft.view.workloads[workload.workload_id]
 
 
 def insist_on_version(draft: Draft, workload_id: str, version: int) -> None:
@@ -80,6 +92,7 @@ def restart_workload(draft: Draft, workload: Workload, cause: str = "", why: str
         f"restarted, as {why}" if why else "restarted",
         cause,
         workload.replicas,
+        confined=workload.confined,
         careful=bool(awaits_promotion(workload)),
     )
 
@@ -120,6 +133,8 @@ def roll_back(
     draft.write("rollback", "running", reason, replace(abandoned, abandoned=True), cause=cause)
     said = f"version {workload.version} was {reason}" if failure else ""
     spec = target.spec.model_copy(update=sizes)
+    # A slot that is newer than the target keeps its own `env`, which is as trusted as it was.
+    keeps_env = any(spec.own_env(slot) != target.spec.own_env(slot) for slot in spec.slots or ())
     untried = not failure and target.digest in _healthy_by_another_check(draft.view, workload, spec)
     return _new_version(
         draft,
@@ -129,6 +144,7 @@ def roll_back(
         reason,
         cause,
         count,
+        confined=target.confined or (workload.confined and keeps_env),
         careful=False,
         rolled_back=said,
         kind="rollback",
@@ -255,6 +271,7 @@ def _new_version(
     cause: str,
     count: int | None = None,
     *,
+    confined: bool,
     careful: bool = True,
     rolled_back: str = "",
     kind: str = "apply",
@@ -267,6 +284,7 @@ def _new_version(
         version=old.version + 1 if old else 1,
         digest=digest,
         replicas=_count(old, spec) if count is None else count,
+        confined=confined,
         rollout=_rollout(draft, old, spec, digest, careful) if old else None,
         rolled_back=rolled_back,
         framework=old.framework if old else None,
@@ -281,6 +299,7 @@ def _new_version(
         spec=_without_size(spec),
         digest=digest,
         reason=reason,
+        confined=confined,
         created_at=draft.now,
     )
     draft.write(kind, "done", f"version {workload.version}: {reason}", workload, version, cause=cause)

@@ -20,6 +20,8 @@ class Node(Record, frozen=True, kw_only=True):
     pool: str | None = None
     agent_version: str = ""
     features: tuple[str, ...] = ()
+    # Why it cannot keep tenants apart, in its agent's words.
+    isolation_fault: str = ""
     reason: str = ""
     # When it joined, returned or was lost.
     since: float

@@ -33,6 +33,8 @@ class Workload(OfWorkload, frozen=True, kw_only=True):
     version: int
     digest: str
     replicas: int
+    # As in its current version.
+    confined: bool = False
     # The framework whose task it is.
     framework: str | None = None
     rollout: Rollout | None = None
@@ -63,6 +65,8 @@ class Version(OfWorkload, frozen=True, kw_only=True):
     spec: WorkloadSpec
     digest: str
     reason: str = ""
+    # Somebody other than an admin applied its document.
+    confined: bool = False
     # It was rolled back from, so no later rollback returns to it unasked.
     abandoned: bool = False
     created_at: float
