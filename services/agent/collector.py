@@ -24,6 +24,7 @@ from trimtab.runtime.process import run_together, wait_for_event
 
 from . import disk
 from .engine import Engine
+from .engine_host import seen_from_agent
 from .state import LOST_AND_FOUND, TaskRecord
 from .supervisor import RECORD_FILE, Supervisor
 
@@ -249,12 +250,13 @@ class Collector:
             ):
                 await client.remove_stopped(container)
         storage = await client.storage() if engine.images else None
+        storage = storage and str(seen_from_agent(engine.settings.engine_root, storage))
 
         def in_use() -> set[str]:
             return {task.record.spec.image or "" for task in node.unfinished() if task.record.spec}
 
         def pressed() -> bool:
-            # An agent in a container does not see the engine's disk.
+            # An agent in a container may not see the engine's disk.
             return bool(
                 storage and os.path.isdir(storage) and pressure(disk.measure(storage), rules, Space())
             )

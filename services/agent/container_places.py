@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .engine_client import EngineClient
 
 
-def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path]) -> list[Json]:
+def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path], root: Path) -> list[Json]:
     """For HostConfig.Mounts, which unlike Binds never makes a missing source. Raises CannotStart."""
 
     def bind(source: Path, at: str, *, read_only: bool = False) -> Json:
@@ -30,7 +30,7 @@ def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path]) -> list[Jso
 
     return [
         *(bind(path, spec.volumes[name].at) for name, path in volumes.items()),
-        *(bind(checked_source(mount), mount.at, read_only=mount.read_only) for mount in spec.mounts),
+        *(bind(checked_source(mount, root), mount.at, read_only=mount.read_only) for mount in spec.mounts),
     ]
 
 

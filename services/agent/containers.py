@@ -30,6 +30,7 @@ from .container_meter import EngineSamples, find_cgroup, find_process
 from .container_places import binds, give_volumes
 from .driver import CannotStart, Exit, Guest, Meter, Started, Target
 from .engine import Engine, EngineRefusal, EngineUnreachable
+from .engine_host import fit_to_host
 from .environment import inner_port
 from .given_mounts import mount_given
 from .neighbours import Neighbours
@@ -142,6 +143,8 @@ class ContainerRunner:
         # After a reboot, tasks start before the node knows its address.
         address = engine.facts.address
         publish_on = publishing_address(address) if address else self._notes.publish_on
+        if engine.settings.publish_on:
+            publish_on = engine.settings.publish_on.split(",")[0]
         engine.cards.insist_on(record.task)
         config = container_config(
             record.task,
@@ -155,11 +158,13 @@ class ContainerRunner:
             addresses=self._neighbours.variables(self._spec),
         )
         volumes = open_volumes(self._home, record)
-        config["HostConfig"].setdefault("Mounts", []).extend(binds(self._spec, self._image, volumes))
+        mounts = binds(self._spec, self._image, volumes, engine.settings.engine_root)
+        config["HostConfig"].setdefault("Mounts", []).extend(mounts)
         config["HostConfig"]["ExtraHosts"] = self._neighbours.hosts(self._spec)
         config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
         try:
             await asyncio.to_thread(mount_given, self._home, config, self._image)
+            fit_to_host(config, engine.settings)
             await self.discard()
             record.run = ContainerRun(boot_id=boot_id(), container=name)
             await save()

@@ -76,6 +76,8 @@ async def serve(settings: Settings) -> None:
         agent_version=version("trimtab"),
         features=["cpu-limit", "memory-limit"] if cgroup else [],
     )
+    if not agent.processes:
+        facts.features.append("containers-only")
     tracing = Tracing("agent", folder.identity.name)
     engine = Engine(socket, folder, facts, agent, cards)
     host = Host(agent.name, cgroup, Census(agent.name), agent, user, lambda: facts.address, cards)

@@ -1,7 +1,6 @@
 """Paths of the node that a task is given, and making them read-only for a process."""
 
 import functools
-import os
 import shlex
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ from trimtab.model.spec import WorkloadSpec
 
 from .disk import mounts_under
 from .driver import CannotStart
+from .engine_host import real_path, seen_from_agent
 
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 # The path itself is covered, so that no other way to it is left writable.
@@ -24,15 +24,15 @@ shift; exec "$@"
 """
 
 
-def checked_source(mount: Mount) -> Path:
+def checked_source(mount: Mount, root: Path = Path("/")) -> Path:
     """A grant is for a path as it is spelled, so no step of it may lead elsewhere. Raises CannotStart."""
     try:
-        real = os.path.realpath(mount.source, strict=True)
+        real = real_path(root, mount.source)
     except OSError as error:
         raise CannotStart(f"cannot mount {mount.source}: {error.strerror}") from None
     if real != mount.source:
         raise CannotStart(f"cannot mount {mount.source}: it leads through a link; mount the real path")
-    return Path(real)
+    return seen_from_agent(root, real)
 
 
 def _covering(paths: list[str]) -> list[str]:

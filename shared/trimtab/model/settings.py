@@ -1,10 +1,11 @@
 """Settings are `section.key`, given as `--set gc.retention=1h` or as `TRIMTAB_GC__RETENTION`."""
 
 from collections.abc import Iterable, Mapping
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from .errors import BadInput, suggestion
 from .strict import Strict
@@ -212,6 +213,10 @@ class GcSettings(Strict):
     )
 
 
+def _addresses(text: str | None) -> str | None:
+    return text and ",".join(dict.fromkeys(str(ip_address(each.strip())) for each in text.split(",")))
+
+
 class AgentSettings(Strict):
     user: str | None = Field(
         default=None, description="Whom an agent that is root runs workloads as; `nobody` if not set."
@@ -219,6 +224,13 @@ class AgentSettings(Strict):
     docker: str | None = Field(
         default=None,
         description="The container engine's URL, or `off`; else `DOCKER_HOST` or the usual socket.",
+    )
+    processes: bool = Field(default=True, description="Whether it takes work that has no `image`.")
+    engine_root: Path = Field(
+        default=Path("/"), description="Where an agent in a container sees the files of the engine's host."
+    )
+    publish_on: Annotated[str | None, AfterValidator(_addresses)] = Field(
+        default=None, description="The only addresses on which containers' ports are published, with commas."
     )
     claim: Path | None = Field(
         default=None,

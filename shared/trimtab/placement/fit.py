@@ -189,6 +189,9 @@ class Fit:
             yield _Filter(
                 "engine", fleet.features["containers"] > 0, lambda _: "no container engine", lasting=True
             )
+        else:
+            takes_processes = fleet.features["containers-only"] == 0
+            yield _Filter("engine", takes_processes, lambda _: "runs only containers", lasting=True)
         for resource, asked in self.asked.items():
             capacity = fleet.capacity[resource]
             yield _Filter(

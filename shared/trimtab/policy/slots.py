@@ -10,6 +10,8 @@ def meets_requirements(spec: WorkloadSpec, node: Node) -> bool:
         return False
     if spec.image and "containers" not in node.features:
         return False
+    if not spec.image and "containers-only" in node.features:
+        return False
     return all(node.labels.get(label) in wanted for label, wanted in spec.placement.require.items())
 
 

@@ -129,7 +129,7 @@ class Simulation:
             node.name,
             node.resources,
             node.labels,
-            features=["containers"] * node.containers,
+            features=["containers"] * node.containers + ["containers-only"] * (not node.processes),
             address=node.address,
         )
         if node.state == "cordoned":

@@ -31,6 +31,8 @@ class SimulatedNode(_Part):
     address: str | None = None
     # Whether it has a container engine.
     containers: bool = True
+    # Whether it takes work that has no image.
+    processes: bool = True
 
 
 class Running(_Part):

@@ -82,6 +82,7 @@ def _node(view: View, node: Node) -> Json:
         "address": node.address,
         "state": "ready" if node.takes_work else "cordoned",
         "containers": "containers" in node.features,
+        "processes": "containers-only" not in node.features,
     } | ({"pool": node.pool} if node.pool in view.pools else {})
 
 
