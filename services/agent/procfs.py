@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import os
-import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from . import pidfd
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
@@ -83,7 +84,7 @@ class Process:
 
     def _open(self) -> int | None:
         try:
-            descriptor = os.pidfd_open(self.pid)
+            descriptor = pidfd.open_process(self.pid)
         except OSError:
             if self.alive:
                 raise
@@ -97,7 +98,7 @@ class Process:
     def send(self, number: int) -> None:
         if (descriptor := self._open()) is not None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                signal.pidfd_send_signal(descriptor, number)
+                pidfd.send_signal(descriptor, number)
             os.close(descriptor)
 
     async def ended(self) -> None:
