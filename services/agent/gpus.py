@@ -95,29 +95,47 @@ def _discover(visible: str | None) -> Cards:
         log.warning("offering no GPUs: NVML failed: %s", error)
         return Cards()
     models: dict[int, str] = {}
-    names = []
+    places: list[str | None] = []
     for name in map(str, range(len(found))) if visible is None else _listed(visible):
-        meant = [n for n, (uuid, _) in enumerate(found) if name == str(n) or uuid.startswith(name)]
-        if len(meant) != 1 or meant[0] in models:
+        meant = [n for n, card in enumerate(found) if name == str(n) or (card and card[0].startswith(name))]
+        if not meant and None in found and not name.isdecimal():
+            places.append(None)
+        elif len(meant) != 1 or meant[0] in models:
             log.warning("not offering GPU %s of %s: it is not one more card that NVML lists", name, VISIBLE)
-            continue
-        uuid, product = found[meant[0]]
-        models[meant[0]] = short_model(product)
-        names.append(name if name.isdecimal() else uuid)
+        elif card := found[meant[0]]:
+            models[meant[0]] = short_model(card[1])
+            # CUDA does not count a card that it cannot open, so its numbers would differ from NVML's.
+            places.append(name if name.isdecimal() and None not in found else card[0])
+        else:
+            places.append(None)
     kinds = sorted(set(models.values()))
     if len(kinds) > 1:
         log.warning("setting no label gpu_model: the cards differ (%s)", ", ".join(kinds))
-    return Cards(tuple(names), kinds[0] if len(kinds) == 1 else None)
+    return Cards(_without_gaps(places), kinds[0] if len(kinds) == 1 else None)
 
 
-def _ask_nvml() -> list[tuple[str, str]]:
-    """Each card's UUID and product name."""
+def _without_gaps(places: list[str | None]) -> tuple[str, ...]:
+    """The last cards fill the gaps, so that the others keep the places under which they are booked."""
+    count = len(places) - places.count(None)
+    spare = [name for name in places[count:] if name]
+    return tuple(name or spare.pop() for name in places[:count])
+
+
+def _ask_nvml() -> list[tuple[str, str] | None]:
+    """Each card's UUID and product name, or None for one that cannot be opened."""
     import pynvml
+
+    def describe(index: int) -> tuple[str, str] | None:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            return pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+        except Exception as error:
+            log.warning("not offering GPU %d: NVML cannot open it: %s", index, error)
+            return None
 
     pynvml.nvmlInit()
     try:
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)) for handle in handles]
+        return [describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
     finally:
         pynvml.nvmlShutdown()
 

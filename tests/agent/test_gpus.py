@@ -69,6 +69,31 @@ def test_a_failure_is_a_logged_reason(nvml, monkeypatch, caplog):
     assert "trimtab[gpu] is not installed" in caplog.text
 
 
+@pytest.mark.parametrize("failing", ["nvmlDeviceGetHandleByIndex", "nvmlDeviceGetUUID"])
+@pytest.mark.parametrize(
+    ("visible", "names"),
+    [
+        (None, ("GPU-cc33", "GPU-bb22")),
+        ("GPU-aa11,GPU-bb22,GPU-cc33", ("GPU-cc33", "GPU-bb22")),
+        ("1,0", ("GPU-bb22",)),
+        ("0", ()),
+    ],
+)
+def test_a_card_that_cannot_be_opened_leaves_the_others_in_their_places(
+    nvml, caplog, failing, visible, names
+):
+    working = getattr(nvml, failing)
+
+    def call(card):
+        if card == 0:
+            raise OSError("GPU is lost")
+        return working(card)
+
+    setattr(nvml, failing, call)
+    assert find_cards({}, visible).names == names
+    assert "not offering GPU 0: NVML cannot open it: GPU is lost" in caplog.text
+
+
 def test_declared_cards_must_be_whole_and_the_slices_own():
     with pytest.raises(BadInput, match="--resources: gpu: a node has a whole number of cards"):
         declared_resources("gpu=1.5")
