@@ -24,7 +24,7 @@ from trimtab.runtime.process import run_together, wait_for_event
 
 from . import disk
 from .engine import Engine
-from .engine_host import seen_from_agent
+from .engine_storage import image_folder
 from .state import LOST_AND_FOUND, TaskRecord
 from .supervisor import RECORD_FILE, Supervisor
 
@@ -249,17 +249,14 @@ class Collector:
                 for task in node.tasks.values()
             ):
                 await client.remove_stopped(container)
-        storage = await client.storage() if engine.images else None
-        storage = storage and str(seen_from_agent(engine.settings.engine_root, storage))
+        storage = image_folder(await client.info(), engine.settings.engine_root) if engine.images else None
 
         def in_use() -> set[str]:
             return {task.record.spec.image or "" for task in node.unfinished() if task.record.spec}
 
         def pressed() -> bool:
             # An agent in a container may not see the engine's disk.
-            return bool(
-                storage and os.path.isdir(storage) and pressure(disk.measure(storage), rules, Space())
-            )
+            return bool(storage and pressure(disk.measure(storage), rules, Space()))
 
         await engine.images.remove_unused(client, in_use, rules.image_retention_s, pressed)
 

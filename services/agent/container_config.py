@@ -115,12 +115,22 @@ def exit_of(container: Json, limits: Amounts) -> Exit:
     return Exit(code, reason, max(0.0, seconds(state["FinishedAt"]) - seconds(state["StartedAt"])))
 
 
+def _memory_held(memory: Json) -> int:
+    """Without the page cache, as for a process. Engines differ in which of the kernel's counts they give."""
+    counts = memory.get("stats") or {}
+    if "total_rss" not in counts:
+        return int(counts["anon"] + counts.get("shmem", 0) if "anon" in counts else memory.get("usage", 0))
+    # Shared memory counts as cache, and is on neither list of files' pages.
+    files = counts.get("total_active_file", 0) + counts.get("total_inactive_file", 0)
+    return int(counts["total_rss"] + counts.get("total_shmem", max(0, counts.get("total_cache", 0) - files)))
+
+
 def counters_of(sample: Json) -> Counters:
-    cpu, memory = sample.get("cpu_stats") or {}, (sample.get("memory_stats") or {}).get("stats") or {}
+    cpu = sample.get("cpu_stats") or {}
     throttling = cpu.get("throttling_data") or {}
     return Counters(
         cpu.get("cpu_usage", {}).get("total_usage", 0) / 1e9,
-        sum(memory.get(name, 0) for name in ("total_rss", "total_shmem", "anon", "shmem")),
+        _memory_held(sample.get("memory_stats") or {}),
         throttling.get("periods", 0),
         throttling.get("throttled_periods", 0),
     )

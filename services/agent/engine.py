@@ -1,7 +1,6 @@
 """Whether this node has a container engine. Finding out loads no client, to keep idle agents small."""
 
 import asyncio
-import contextlib
 import hashlib
 import logging
 import os
@@ -12,6 +11,7 @@ from trimtab.model.errors import BadInput
 from trimtab.model.messages import NodeFacts
 from trimtab.model.settings import AgentSettings
 
+from .engine_ping import Activation, Pinger
 from .gpus import Cards
 from .images import Images
 from .state import Folder
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 _FEATURE = "containers"
 _USUAL_URL = "unix:///var/run/docker.sock"
 _LOOK_EVERY_S = 1.0
-_ANSWER_WITHIN_S = 3.0
 # An engine that only restarts keeps its node's feature.
 _MISSES_UNTIL_GONE = 5
 
@@ -62,6 +61,8 @@ class Engine:
         self.owner = hashlib.sha256(bytes(folder.path) + b"\0" + self.node.encode()).hexdigest()[:12]
         self._client: EngineClient | None = None
         self._misses = 0
+        self._activation = Activation(socket) if socket else None
+        self._pinger = Pinger(self._activation) if self._activation else None
         self.images = Images(folder.path / "images.json")
 
     @property
@@ -69,8 +70,10 @@ class Engine:
         return self._client is not None or bool(self.images and self.socket)
 
     async def client(self) -> "EngineClient":
-        if self.socket is None:
+        if self.socket is None or self._activation is None:
             raise EngineUnreachable("this node has no container engine: see its setting agent.docker")
+        if self._activation.stopped or await self._activation.would_restart():
+            raise EngineUnreachable(f"the container engine at {self.socket} is stopped")
         if self._client is None:
             # In a thread, as it takes long enough to delay a heartbeat.
             client_class = await asyncio.to_thread(_import_client)
@@ -92,14 +95,10 @@ class Engine:
         return True
 
     async def _answers(self) -> bool:
-        if self.socket is None:
+        if self._pinger is None:
             return False
         try:
-            async with asyncio.timeout(_ANSWER_WITHIN_S):
-                reader, writer = await asyncio.open_unix_connection(self.socket)
-                with contextlib.closing(writer):
-                    writer.write(b"GET /_ping HTTP/1.0\r\nHost: engine\r\n\r\n")
-                    return (await reader.read(64)).split()[1:2] == [b"200"]
+            return await self._pinger.answers()
         except OSError as error:
             if isinstance(error, PermissionError) and not self._misses:
                 log.warning("running no containers: this user may not use %s", self.socket)
@@ -112,6 +111,8 @@ class Engine:
                 changed()
 
     async def close(self) -> None:
+        if self._pinger:
+            self._pinger.close()
         if self._client:
             await self._client.close()
 

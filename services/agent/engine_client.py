@@ -1,6 +1,7 @@
 """The calls that the agent makes to the Docker Engine API. They raise EngineUnreachable or EngineRefusal."""
 
 import asyncio
+import base64
 import contextlib
 import io
 import json
@@ -51,6 +52,10 @@ def with_registry(reference: str) -> str:
     return f"docker.io/{'' if slash else 'library/'}{reference}"
 
 
+def is_podman(version: Json) -> bool:
+    return any(part.get("Name") == "Podman Engine" for part in version.get("Components") or ())
+
+
 class EngineClient:
     def __init__(self, socket: str) -> None:
         self._socket = socket
@@ -77,6 +82,15 @@ class EngineClient:
             return await self._docker.images.inspect(reference)
         return None
 
+    async def image_ids(self) -> set[str]:
+        async with self._call(_CALL_S):
+            return {image["Id"] for image in await self._docker.images.list()}
+
+    async def tag(self, image_id: str, name: str) -> None:
+        repository, _, tag = name.rpartition(":")
+        async with self._call(_CALL_S):
+            await self._docker.images.tag(image_id, repository, tag=tag)
+
     async def pull(
         self,
         reference: str,
@@ -97,6 +111,15 @@ class EngineClient:
                         await progress(event)
             except TimeoutError:
                 raise EngineRefusal(f"nothing arrived for {_PULL_STALLS_S:.0f} s") from None
+
+    async def ask_registry(self, reference: str, login: tuple[str, str] | None) -> None:
+        """Raises unless it gives out the image. Docker pulls a digest that it knows without asking."""
+        if is_podman(await self.version()):
+            return
+        auth = json.dumps({"username": login[0], "password": login[1]} if login else {})
+        headers = {"X-Registry-Auth": base64.urlsafe_b64encode(auth.encode()).decode()}
+        async with self._call(_CALL_S):
+            await self._docker._query_json(f"distribution/{reference}/json", headers=headers)
 
     async def create(self, name: str, config: Json) -> None:
         async with self._call(_CALL_S):
@@ -158,10 +181,13 @@ class EngineClient:
         async with self._call(_CALL_S, _NOT_FOUND, _CONFLICT):
             await self._docker.containers.container(name).delete(v=True)
 
-    async def remove_image(self, reference: str) -> None:
+    async def remove_image(self, reference: str, *, every_name: bool = False) -> None:
         """Leaves it if a container uses it, whoever's that is."""
         async with self._call(_CALL_S, _NOT_FOUND, _CONFLICT):
-            await self._docker.images.delete(reference)
+            await self._docker.images.delete(reference, force=every_name)
+
+    async def is_used(self, image_id: str) -> bool:
+        return bool(await self._labelled({}, ancestor=[image_id]))
 
     async def network(self, name: str) -> Json | None:
         async with self._call(_QUESTION_S, _NOT_FOUND):
@@ -176,10 +202,13 @@ class EngineClient:
         async with self._call(_CALL_S, _NOT_FOUND), self._docker._query(f"networks/{name}", method="DELETE"):
             pass
 
-    async def storage(self) -> str:
-        """The folder in which the engine keeps images, as the engine sees it."""
+    async def info(self) -> Json:
         async with self._call(_QUESTION_S):
-            return str((await self._docker.system.info()).get("DockerRootDir", ""))
+            return dict(await self._docker.system.info())
+
+    async def version(self) -> Json:
+        async with self._call(_QUESTION_S):
+            return dict(await self._docker.version())
 
     async def stats(self, name: str, receive: Callable[[Json], None]) -> None:
         async with self._call(None):
