@@ -5,6 +5,7 @@ from trimtab.ledger.draft import Draft
 from trimtab.model.records import Allocation, Operation, replace
 from trimtab.policy import lifecycle
 from trimtab.policy.base import Agenda
+from trimtab.policy.volumes import is_for, pins
 
 from . import budget
 
@@ -61,7 +62,7 @@ def _pinned(draft: Draft, node: str) -> list[str]:
     view = draft.view
     owners = ((v, view.workloads.get(v.workload_id)) for v in view.volumes_on[node])
     slots = sorted(
-        f"{v.workload_id} slot {v.slot}" for v, workload in owners if workload and workload.spec.pins
+        f"{v.workload_id} slot {v.slot}" for v, workload in owners if workload and is_for(v, workload.spec)
     )
     if len(slots) > _NAMED_PINS:
         slots[_NAMED_PINS:] = [f"{len(slots) - _NAMED_PINS} more"]
@@ -76,7 +77,7 @@ def _ask_to_leave(draft: Draft, drain: Operation, allocation: Allocation, agenda
     if under_way := draft.view.operation_about(allocation.id):
         blocked = under_way.state == "requested" and not under_way.progress.startswith(budget.NO_TURN)
         return under_way.progress if blocked else None
-    if draft.view.spec_of(allocation).pins:
+    if pins(draft.view, allocation):
         return None
     if workload.spec.move == "never":
         return "it never moves, so it runs until it ends or the deadline comes"

@@ -7,6 +7,7 @@ from trimtab.model.units import format_duration
 from trimtab.policy import lifecycle, versions
 from trimtab.policy.base import Agenda
 from trimtab.policy.groups import next_to_replace
+from trimtab.policy.volumes import canaries_run_beside
 from trimtab.policy.waiting import is_shut_in
 
 from .roster import member
@@ -84,10 +85,9 @@ def roll(draft: Draft, workload: Workload, usages: Usages, agenda: Agenda) -> No
     if versions.awaits_promotion(workload):
         tried = {a.slot for a in versions.canaries(view, workload)} | under_way
         missing = workload.spec.update.canary - len(tried)
-        if workload.spec.type == "service" and workload.spec.move == "start-first":
+        if canaries_run_beside(view, workload):
             _add_canaries(draft, workload, [a for slot, a in holders.items() if slot not in tried], missing)
             return
-        # Such a workload never runs a second copy, so its canaries take the place of replicas.
         at_once = min(at_once, len(under_way) + missing)
 
     members = [

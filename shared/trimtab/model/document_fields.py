@@ -81,6 +81,7 @@ WORKLOAD = {
     "connect": "Local addresses of other workloads: {cache: cache/redis} gives CACHE_ADDR.",
     "after": "Workloads of the tenant that must be healthy, or complete, before a replica is placed.",
     "volumes": "Directories for each slot that outlive it, and pin it to its node.",
+    "scratch": "The image's VOLUME paths that start afresh at each run. Any other is a volume of the slot.",
     "volumes.at": "Where the replica finds it. For a process, this is inside the replica's directory.",
     "mounts": "Paths of the node. They need a grant.",
     "mounts.from": "The path on the node.",

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from .autoscale import MAX_REPLICAS, Autoscale
 from .container_spec import ContainerSpec
 from .errors import suggestion
+from .image_volumes import MAX_IMAGE_VOLUMES
 from .names import DEFAULT_TENANT, DottedName, Name, TenantPath
 from .provisions import Artifact, Directory, Mount, Neighbour, Place, User, VolumeSpec, connect_variable
 from .spec_sections import (
@@ -41,7 +42,7 @@ _LARGEST_LIMITS = {"processes": 2**22, "open_files": 2**30}
 # Changing one of these restarts replicas, and so may `probe`. Any other field takes effect in place.
 _TEMPLATE_FIELDS = {
     *("command", "image", "args", "env", "resources", "limits", "ports", "workdir", "user", "shm_size"),
-    *("volumes", "mounts", "artifacts", "files", "secrets", "connect", "container"),
+    *("volumes", "mounts", "artifacts", "files", "secrets", "connect", "container", "scratch"),
 }
 
 _REGISTRY = r"(?:[A-Za-z0-9]+(?:[.-]+[A-Za-z0-9]+)*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?"
@@ -102,6 +103,7 @@ class WorkloadSpec(Strict):
     connect: dict[Name, Neighbour] = {}
     after: list[DottedName] = []
     volumes: dict[Name, VolumeSpec] = {}
+    scratch: Annotated[list[Place], Field(max_length=MAX_IMAGE_VOLUMES)] = []
     mounts: list[Mount] = []
     artifacts: list[Artifact] = []
     files: dict[Place, str] = {}
@@ -247,7 +249,7 @@ class WorkloadSpec(Strict):
         return self
 
     def _provision_faults(self) -> Iterator[tuple[tuple[str | int, ...], str]]:
-        for field in ("shm_size", "registry_login"):
+        for field in ("shm_size", "registry_login", "scratch"):
             if getattr(self, field) and not self.image:
                 yield (field,), "this is for containers, so it needs an image"
         if not self.image and self.container != ContainerSpec():
@@ -272,6 +274,10 @@ class WorkloadSpec(Strict):
         places |= {("mounts", number, "at"): mount.at for number, mount in enumerate(self.mounts)}
         linked = [PurePosixPath(place.lstrip("/")) for place in places.values()]
         places |= {("files", path): path for path in self.files}
+        for number, path in enumerate(self.scratch):
+            if not path.startswith("/"):
+                yield ("scratch", number), f"write {path!r} as the image's VOLUME does, beginning with /"
+            places["scratch", number] = path
         taken: set[str] = set()
         for field_path, place in places.items():
             if place.lstrip("/") in taken:
@@ -311,7 +317,7 @@ class WorkloadSpec(Strict):
 
     @property
     def pins(self) -> bool:
-        """Whether its slots keep data on their nodes."""
+        """Whether the document keeps data on its slots' nodes. Its image may too: see policy.volumes."""
         return bool(self.volumes) or any(mount.pins for mount in self.mounts)
 
     @property

@@ -10,7 +10,7 @@ from ..model.errors import Conflict
 from ..model.records import Allocation, Flag, Node, Operation, Revocation, Survey, Workload, replace
 from ..model.units import format_duration
 from . import lifecycle
-from .volumes import volumes_deleted
+from .volumes import pins, volumes_deleted
 
 _MACHINE_REVOKED_FOR_S = 7 * 86400.0
 
@@ -31,7 +31,7 @@ def move_allocation(draft: Draft, allocation: Allocation, to: Node | None, cause
         raise Conflict(f"{workload.workload_id} is a system workload, whose replicas belong to their nodes")
     if workload.spec.move == "never":
         raise Conflict(f"{workload.workload_id} has disruption.move: never")
-    if draft.view.spec_of(allocation).pins:
+    if pins(draft.view, allocation):
         raise Conflict(f"allocation {allocation.id} cannot move: its data is on {allocation.node}")
     if under_way := draft.view.operation_about(allocation.id):
         raise Conflict(f"allocation {allocation.id} is already part of {under_way.kind} {under_way.id}")

@@ -183,7 +183,8 @@ def recover(draft: Draft, node: Node, reason: str, cause: str, *, may_return: bo
         workload = view.workload_of(allocation)
         spec, waiting = workload.spec if workload else view.spec_of(allocation), []
         # A process that is cut off may still run, so such a slot must not start elsewhere.
-        if may_return and spec.on_lost == "wait" and allocation.state != "pending":
+        on_lost = "wait" if allocation.image_volumes and not spec.disruption.on_lost else spec.on_lost
+        if may_return and on_lost == "wait" and allocation.state != "pending":
             waiting = [replace(memory_of_slot(draft, allocation), waits_for=node.name)]
         draft.write("lose", "done", reason, lost, *waiting, cause=cause, source=node.name)
     rescind_offers(draft, node.name, reason, cause)

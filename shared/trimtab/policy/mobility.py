@@ -6,6 +6,7 @@ from ..ledger.view import View
 from ..model.messages import NodeStats
 from ..model.records import Allocation, Node
 from ..model.settings import RebalancerSettings
+from .volumes import pins
 
 
 def why_it_stays(view: View, allocation: Allocation) -> str | None:
@@ -16,7 +17,7 @@ def why_it_stays(view: View, allocation: Allocation) -> str | None:
         return "a system replica belongs to its node"
     if workload.spec.move == "never":
         return "disruption.move is never"
-    if view.spec_of(allocation).pins:
+    if pins(view, allocation):
         return "its data is on its node"
     if view.operation_about(allocation.id):
         return "another operation is already about it"

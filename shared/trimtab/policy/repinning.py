@@ -6,6 +6,7 @@ from ..ledger.draft import Draft
 from ..model.messages import Holdings
 from ..model.records import Volume, replace
 from . import lifecycle
+from .volumes import pins
 
 
 def repin(draft: Draft, fleet: Mapping[str, Holdings], cause: str) -> None:
@@ -14,7 +15,9 @@ def repin(draft: Draft, fleet: Mapping[str, Holdings], cause: str) -> None:
     homes: dict[str, str] = {}
     for node in fleet:
         for allocation in view.live_on[node]:
-            if allocation.wanted and allocation.reported and view.spec_of(allocation).pins:
+            # One that still waits for its image's volumes has made none.
+            has_data = view.spec_of(allocation).pins or (allocation.image_volumes and allocation.started_at)
+            if allocation.wanted and allocation.reported and has_data:
                 homes[f"{allocation.workload_id}/{allocation.slot}"] = node
     for node, holdings in fleet.items():
         for key in holdings.volumes:
@@ -48,5 +51,5 @@ def _pin(draft: Draft, key: str, node: str, found: Iterable[str], cause: str) ->
         draft.write("adopt", "done", f"its data is on {node}", pinned, cause=cause, target=node)
     for allocation in list(view.live_of[volume.workload_id]):
         elsewhere = allocation.slot == slot and allocation.node not in (None, node)
-        if elsewhere and allocation.wanted and view.spec_of(allocation).pins:
+        if elsewhere and allocation.wanted and pins(view, allocation):
             lifecycle.stop(draft, allocation, f"its data is on {node}", cause)

@@ -4,7 +4,7 @@ from ..ledger.view import View
 from ..model.records import Allocation, Workload
 from .lifecycle import failures_of
 from .order import awaited
-from .volumes import pinned_to, volume_of
+from .volumes import pinned_to, pins, volume_of
 
 # Begins the progress of a move or replacement that has nowhere to go.
 NO_ROOM = "waiting for room: "
@@ -17,7 +17,10 @@ def occupied_slots(view: View, workload: Workload) -> set[str]:
     """
     one_copy = workload.spec.move != "start-first" or workload.spec.type == "system"
     live = view.live_of[workload.workload_id]
-    following = {a.slot for a in view.waiting_of[workload.workload_id] if a.follows}
+    waiting = view.waiting_of[workload.workload_id]
+    following = {
+        a.slot for a in waiting if a.follows or (volume_of(view, a) and not a.canary and pins(view, a))
+    }
     if not one_copy and not following:
         return set()
     return {

@@ -13,6 +13,7 @@ from ..model.records import Operation, Pool, Record, Tenant, Workload
 from ..model.settings import Settings
 from ..placement.pool_status import pool_status
 from ..policy.versions import Applied
+from ..policy.volumes import is_for, volume_of
 from .plan_steps import pool_steps, tenant_steps, workload_steps
 from .rehearsal import Rehearsal
 
@@ -138,7 +139,8 @@ def _landings(world: Rehearsal, workload: Workload, labels: dict[str, str]) -> l
         {
             "slot": slot,
             "node": labels.get(a.node or "", a.node or ""),
-            "no_room_to_start_first": a.id in world.stopped_first and not workload.spec.stops_first,
+            "no_room_to_start_first": a.id in world.stopped_first
+            and not (workload.spec.stops_first or is_for(volume_of(world.view, a), workload.spec)),
         }
         for slot, a in sorted(landed.items(), key=lambda item: natural_order(item[0]))
     ]

@@ -7,6 +7,7 @@ from ..placement.pool_status import pool_status
 from ..policy import groups, versions
 from ..policy.shares import Holdings
 from ..policy.slots import system_slots
+from ..policy.volumes import canaries_run_beside, shares_data
 
 
 def _count(count: int, thing: str) -> str:
@@ -36,7 +37,7 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
             steps.append(f"shrink from {size} to {_count(size - count, 'replica')}")
             size -= count
         elif what == "roll":
-            steps += _roll(new, count)
+            steps += _roll(view, new, count)
         else:
             held = new.rollout and new.rollout.size is not None
             when = (
@@ -51,17 +52,18 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
     return steps, restarts
 
 
-def _roll(workload: Workload, count: int) -> list[str]:
+def _roll(view: View, workload: Workload, count: int) -> list[str]:
     spec, steps = workload.spec, []
     if versions.awaits_promotion(workload):
         canaries = min(spec.update.canary, count)
         noun = "1 canary" if canaries == 1 else f"{canaries} canaries"
-        beside = spec.type == "service" and spec.move == "start-first"
+        beside = canaries_run_beside(view, workload)
         steps.append(f"start {noun} {'beside the' if beside else 'in place of'} running replicas")
         steps.append(f"wait for `trimtab promote {workload.workload_id}`")
         count -= 0 if beside else canaries
     if count:
-        order = "stopping" if spec.stops_first else "starting"
+        keeps_data = any(shares_data(view, a, spec) for a in view.live_of[workload.workload_id])
+        order = "stopping" if spec.stops_first or keeps_data else "starting"
         steps.append(
             f"roll {_count(count, 'replica')}, {min(spec.disruption.max_parallel, count)} at a time, "
             f"{order} first; each must stay healthy for {format_duration(spec.update.min_healthy)}"

@@ -40,6 +40,8 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     ports: dict[str, int] = {}
     # The indexes of its GPUs.
     devices: tuple[int, ...] = ()
+    # The volumes that its image adds to its document's. None until its agent has seen the image.
+    image_volumes: tuple[str, ...] | None = None
     framework: str | None = None
     # What its tenant is not charged for, because the slot's other allocation is: so a move needs no quota.
     credit: Amounts | None = None

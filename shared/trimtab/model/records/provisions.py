@@ -14,6 +14,8 @@ class Volume(OfWorkload, frozen=True, kw_only=True):
     names: tuple[str, ...] = ()
     # Those that a replica has run on. If one is missing, the data is lost, and nothing may start on it.
     used: tuple[str, ...] = ()
+    # The slot's latest image asked for no volume, so those of earlier images no longer pin it.
+    image_needs_none: bool = False
     created_at: float
     # The record goes once the agent confirms that the directories have.
     deleting: bool = False
