@@ -92,6 +92,12 @@ class Cgroup:
             with contextlib.suppress(OSError):
                 self._write(controller, name, amount)
 
+    def die_together(self) -> None:
+        """Has the kernel kill all of it when it kills any of it for memory. Only v2 can."""
+        if self.version == 2:
+            with contextlib.suppress(OSError):
+                self._write("memory", "memory.oom.group", 1)
+
     def book_for_children(self) -> None:
         """A group's share and protection are divided among those below it, so it needs the sum of theirs."""
         most = cpu_weight(self.version, float(2**20)), 2**62

@@ -362,6 +362,9 @@ class ContainerRunner:
             self._notes.left = False
             self._try_to_write_notes()
 
+    async def pids(self) -> set[int]:
+        return self._cgroup.pids() if self._cgroup else set()
+
     async def meter(self) -> Meter:
         return self._cgroup.counters if self._cgroup else self._samples.counters
 

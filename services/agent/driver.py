@@ -139,3 +139,6 @@ class Runner(Protocol):
         """Removes what a finished task has left outside its directory. Raises OSError if it cannot yet."""
 
     async def meter(self) -> Meter: ...
+
+    async def pids(self) -> set[int]:
+        """The run's processes, as far as the agent can see them."""

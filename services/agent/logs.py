@@ -68,6 +68,10 @@ class TaskLog:
         self._folder.mkdir(0o700, exist_ok=True)
         return self._folder / f"{run:09d}"
 
+    def last_run(self) -> int:
+        """The number of the latest run that has left a file, or 0."""
+        return max((int(path.name[:9]) for path in self._folder.glob("[0-9]" * 9 + "*")), default=0)
+
     def _list(self) -> tuple[Dropped, list[Piece]]:
         while True:
             dropped = load(self._dropped, Dropped) or Dropped()

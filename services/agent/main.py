@@ -18,20 +18,20 @@ from trimtab.model.tokens import JoinToken
 from trimtab.runtime.process import run_together
 from trimtab.runtime.tracing import Tracing
 
-from . import claim
+from . import claim, oom
 from .census import Census
 from .cgroup_home import claim_cgroup
 from .engine import Engine, engine_socket
 from .gpus import VISIBLE, find_cards
+from .host import Host
+from .isolation.tenancy import Tenancy
 from .launch import prepare_to_be_a_parent
 from .link import Link
 from .machine import declared_labels, declared_resources, machine_capacity
 from .node import Node
-from .processes import Host
 from .procfs import hide_argument
 from .state import Folder
 from .stats import Sampler, trim_logs
-from .user import workload_user
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,8 @@ async def serve(settings: Settings) -> None:
             hide_argument(agent.join)
         except OSError as error:
             log.warning("other users may see the join token in the list of processes: %s", error)
-    user, socket = workload_user(agent.user), engine_socket(agent.docker)
+    socket = engine_socket(agent.docker)
+    tenancy = Tenancy(agent, socket)
     folder = Folder(agent.dir, agent.name)
     if not folder.joined and token is None:
         folder.close()
@@ -66,8 +67,11 @@ async def serve(settings: Settings) -> None:
             f"node {agent.name} has not joined: give --join, with a token from `trimtab node token`"
         )
 
-    if user:
-        user.admit_to(folder)
+    if tenancy.shared_user:
+        tenancy.admit(tenancy.shared_user, folder)
+    if fault := tenancy.means.fault:
+        log.warning("this node takes only work that an admin applied, because %s", fault)
+    oom.spare(os.getpid())
     cgroup = claim_cgroup(folder.path) if agent.cgroups else None
     facts = NodeFacts(
         capacity=machine_capacity(folder.path) | cards.resources | resources,
@@ -76,12 +80,12 @@ async def serve(settings: Settings) -> None:
         agent_version=version("trimtab"),
         features=["cpu-limit", "memory-limit"] if cgroup else [],
     )
+    facts.features += tenancy.means.features
     if not agent.processes:
         facts.features.append("containers-only")
     tracing = Tracing("agent", folder.identity.name)
     engine = Engine(socket, folder, facts, agent, cards)
-    host = Host(agent.name, cgroup, Census(agent.name), agent, user, lambda: facts.address, cards)
-    host.folder = folder
+    host = Host(agent.name, cgroup, Census(agent.name), agent, tenancy, folder, lambda: facts.address, cards)
     node = Node(folder, host, engine, tracing)
     try:
         await engine.look()

@@ -15,12 +15,14 @@ from .collector import Collector
 from .containers import ContainerRunner
 from .driver import Runner
 from .engine import Engine
+from .host import Host
 from .last_endpoints import keep_endpoints, only_endpoints_differ, with_last_endpoints
 from .neighbours import Neighbours
 from .obedience import refusal
 from .outbox import Outbox
-from .processes import Host, ProcessRunner
+from .processes import ProcessRunner
 from .provisioning import Provisioner
+from .salvage import end_strays, rebuilt_record
 from .state import LOST_AND_FOUND, Folder, Obeyed, TaskRecord, load, write_atomically
 from .supervisor import RECORD_FILE, Supervisor
 from .volumes import Volumes
@@ -54,6 +56,8 @@ class Node:
         # Apart, so that a slow engine holds up no process.
         self._container_starts = asyncio.Semaphore(_PARALLEL_STARTS)
         self._lives: dict[Supervisor, asyncio.Task[None]] = {}
+        # Processes that lost their record are being ended. Any new task might be a second copy of one.
+        self._strays: list[asyncio.Task[None]] = []
         self.provisioner = Provisioner(folder.path, engine.settings)
         self.neighbours = host.neighbours = Neighbours(folder, engine)
         self._endpoints = folder.path / "endpoints.json"
@@ -77,17 +81,31 @@ class Node:
         return task.record.finished and task not in self._lives
 
     def recover(self) -> None:
-        """Reads back what earlier agents recorded. Nothing runs before `follow` or `suspend`."""
-        for home in sorted(self.folder.allocations.iterdir()):
-            if home.name != LOST_AND_FOUND and (record := load(home / RECORD_FILE, TaskRecord)):
-                secrets.reveal(record, self.folder)
-                self._add(home, record)
-                self.volumes.recover(record)
-                self.outbox.changed(record.task.id)
-                if record.reclaimed:
-                    self.outbox.reclaimed(record.task.id, record.reclaimed)
+        """Reads back what earlier agents recorded. Nothing starts before `follow` or `suspend`."""
         if obeyed := load(self.folder.assignment, Obeyed):
             self.assignment = with_last_endpoints(self._endpoints, obeyed.assignment)
+        unrecorded = []
+        for home in sorted(self.folder.allocations.iterdir()):
+            if home.name == LOST_AND_FOUND:
+                continue
+            if record := load(home / RECORD_FILE, TaskRecord):
+                self._recover(home, record)
+            else:
+                unrecorded.append(home)
+        for home in unrecorded:
+            record = rebuilt_record(self._host, home, self.assignment)
+            if record and record.task.id not in self.tasks:
+                self._recover(home, record)
+            else:
+                self._strays.append(asyncio.create_task(end_strays(self._host, home)))
+
+    def _recover(self, home: Path, record: TaskRecord) -> None:
+        secrets.reveal(record, self.folder)
+        self._add(home, record)
+        self.volumes.recover(record)
+        self.outbox.changed(record.task.id)
+        if record.reclaimed:
+            self.outbox.reclaimed(record.task.id, record.reclaimed)
 
     def offer(self, assignment: Assignment) -> None:
         latest = self._offered.position if self._offered else self.position
@@ -188,8 +206,13 @@ class Node:
         )
 
     async def _make_way(self, record: TaskRecord) -> None:
+        await self._until_no_strays()
         await self.volumes.take(record)
         await self.collector.make_room(record)
+
+    async def _until_no_strays(self) -> None:
+        if self._strays:
+            await asyncio.wait(self._strays)
 
     def _connect(self) -> None:
         specs = (task.record.spec for task in self.unfinished())
@@ -219,11 +242,11 @@ class Node:
         for task in self.unfinished():
             task.suspend()
         self._supervise()
-        await asyncio.gather(*self._lives.values())
+        await asyncio.gather(*self._lives.values(), self._until_no_strays())
 
     async def detach(self) -> None:
         """Stops watching, and leaves the processes running."""
-        lives = list(self._lives.values())
+        lives = [*self._lives.values(), *self._strays]
         for life in lives:
             life.cancel()
         await asyncio.gather(*lives, return_exceptions=True)

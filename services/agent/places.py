@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 from trimtab.model.spec import WorkloadSpec
 
 from .driver import CannotStart
+from .isolation.user import User
 from .mounts import checked_source, insist_on_read_only
 from .state import TaskRecord
-from .user import User
-from .volumes import hand_over, open_volumes
+from .volumes import hand_over, open_volumes, volume_paths
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -32,14 +32,28 @@ def starting_directory(spec: WorkloadSpec) -> str:
     return str(_inside(workdir)) if _is_linked(spec, workdir) else workdir
 
 
+def given_paths(home: Path, record: TaskRecord) -> list[str]:
+    """Where its links lead."""
+    sources = [Path(mount.source) for mount in record.spec.mounts] if record.spec else []
+    return [os.path.realpath(path) for path in (*volume_paths(home, record).values(), *sources)]
+
+
 def lay_out(home: Path, record: TaskRecord, user: User | None) -> None:
     """Raises CannotStart."""
     spec, work = record.spec, home / "work"
     assert spec
+    owner = (user.uid, user.gid) if user else (os.geteuid(), os.getegid())
+    work.mkdir(exist_ok=True)
+    # An earlier run may have had another user.
+    hand_over(work, owner)
+    if user:
+        user.give(work)
     links = {mount.at: checked_source(mount) for mount in spec.mounts}
     insist_on_read_only(spec, home.parent.parent)
     for name, volume in open_volumes(home, record).items():
-        hand_over(volume, (user.uid, user.gid) if user else (os.geteuid(), os.getegid()))
+        hand_over(volume, owner)
+        if user:
+            user.reserve(volume.parent)
         # Relative, because the user may have no way through the folders above the agent's.
         at = spec.volumes[name].at
         links[at] = Path(os.path.relpath(volume, work / _inside(at).parent))

@@ -5,34 +5,22 @@ import contextlib
 import os
 import signal
 import subprocess
-from pathlib import Path
-
-from trimtab.model.spec import WorkloadSpec
 
 from .census import Census
 from .cgroups import Cgroup
-from .launch import launch_check
+from .launch import Surroundings, launch_check
 from .procfs import Stat
-from .user import User
 
 _KEPT_OUTPUT = 4096
 _KILLS = 100
 
 
 async def run_check(
-    command: list[str],
-    environment: dict[str, str],
-    timeout_s: float,
-    *,
-    work: Path,
-    user: User | None,
-    spec: WorkloadSpec,
-    cgroup: Cgroup | None,
-    census: Census,
+    command: list[str], around: Surroundings, timeout_s: float, *, cgroup: Cgroup | None, census: Census
 ) -> tuple[int, bytes]:
     """Its exit code and the end of its output. `cgroup` is the check's alone. Raises TimeoutError."""
     loop, output = asyncio.get_running_loop(), bytearray()
-    shell, reader = launch_check(command, environment, work, cgroup.entrances if cgroup else [], user, spec)
+    shell, reader = launch_check(command, around, cgroup.entrances if cgroup else [])
 
     def read() -> None:
         with contextlib.suppress(BlockingIOError):

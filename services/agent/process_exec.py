@@ -7,19 +7,16 @@ import os
 import subprocess
 import termios
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from trimtab.model.exec import Terminal
-from trimtab.model.spec import WorkloadSpec
 from trimtab.runtime.process import run_together
 
 from .census import Census
 from .cgroups import Cgroup
 from .driver import END_OF_INPUT, CannotStart, Stream
-from .launch import launch_guest, launch_watchdog
+from .launch import Surroundings, launch_guest, launch_watchdog
 from .process_checks import end_session
 from .procfs import Stat
-from .user import User
 
 _READ_BYTES = 64 * 1024
 # More than a pipe or a terminal holds, so that only a process that has escaped can write as much.
@@ -42,12 +39,9 @@ class ProcessGuest:
     def __init__(
         self,
         command: list[str],
-        environment: dict[str, str],
+        around: Surroundings,
         terminal: Terminal | None,
         *,
-        work: Path,
-        user: User | None,
-        spec: WorkloadSpec,
         cgroup: Cgroup | None,
         census: Census,
     ) -> None:
@@ -61,12 +55,12 @@ class ProcessGuest:
         theirs: list[int] = []
         try:
             self._input = self._connect(theirs)
-            for descriptor in theirs if user else ():
-                assert user
-                os.fchown(descriptor, user.uid, user.gid)
+            if user := around.user:
+                for descriptor in theirs:
+                    os.fchown(descriptor, user.uid, user.gid)
             self._watchdog = launch_watchdog(entrances)
             try:
-                self._shell = launch_guest(command, environment, work, entrances, user, spec, theirs)
+                self._shell = launch_guest(command, around, entrances, theirs)
             except OSError:
                 self._dismiss_watchdog()
                 raise

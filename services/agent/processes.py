@@ -5,19 +5,17 @@ import contextlib
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
-from trimtab.model.errors import BadInput
 from trimtab.model.exec import Terminal
-from trimtab.model.messages import Task
-from trimtab.model.settings import AgentSettings
-from trimtab.model.spec import WorkloadSpec
+from trimtab.model.spec import DEFAULT_LIMITS
+from trimtab.runtime.process import run_together
 
 from . import provisioning
-from .census import Census, Snapshot
+from .census import Snapshot
 from .cgroups import Cgroup
 from .driver import (
     CannotStart,
@@ -31,62 +29,22 @@ from .driver import (
     describe_exit,
     describe_out_of_memory,
 )
-from .environment import check_words, environment_for
-from .gpus import Cards
-from .launch import KeeperRecord, Launch, command_for, launch
+from .environment import check_words
+from .host import Host
+from .keeper_record import KeeperRecord
+from .launch import Launch, command_for, launch
 from .logs import TaskLog
-from .neighbours import Neighbours
-from .places import lay_out
+from .places import given_paths, lay_out
 from .probes import own_hosts
 from .process_checks import run_check
 from .process_exec import ProcessGuest
 from .procfs import Process, Stat, boot_id, uptime_s
-from .shells import PATH
-from .state import Folder, Run, TaskRecord
+from .state import Run, TaskRecord
 from .stopping import end_tree
-from .user import User, named_user
 
 _SHELLS_FINISH_S = 2.0
-
-
-@dataclass(slots=True)
-class Host:
-    """What all of a node's process trees share."""
-
-    node: str
-    cgroup: Cgroup | None
-    census: Census
-    settings: AgentSettings
-    # None when tasks run as the agent does.
-    user: User | None = None
-    # Empty until the node knows it.
-    address: Callable[[], str] = str
-    cards: Cards = field(default_factory=Cards)
-    neighbours: Neighbours | None = field(default=None, kw_only=True)
-    # The agent's, to which a workload's own user must be admitted.
-    folder: Folder | None = None
-    # Where keepers and loggers go, if they must not stay in the agent's cgroup.
-    shell_entrances: list[str] = field(default_factory=list)
-
-    def user_of(self, spec: WorkloadSpec) -> User | None:
-        """Raises CannotStart."""
-        return named_user(spec.user) if spec.user else self.user
-
-    def admit(self, spec: WorkloadSpec) -> User | None:
-        """The user, once it can reach its directory. Raises CannotStart."""
-        user = self.user_of(spec)
-        if user and user.uid and spec.user and self.folder:
-            try:
-                user.admit_to(self.folder)
-            except BadInput as error:
-                raise CannotStart(f"user: {error}") from None
-        return user
-
-    def environment(self, task: Task, spec: WorkloadSpec, secrets: dict[str, str]) -> dict[str, str]:
-        addresses = self.neighbours.variables(spec) if self.neighbours else {}
-        return environment_for(
-            task, spec, self.node, {"PATH": PATH} | addresses, self.cards.variables(task), secrets
-        )
+_LOOK_FOR_OOM_KILLS_S = 1.0
+_KILLED = 128 + signal.SIGKILL
 
 
 class ProcessRunner:
@@ -118,37 +76,35 @@ class ProcessRunner:
         self._session = self._launch.keeper.pid
 
     def _spawn(self) -> tuple[Launch, Run]:
-        record, work, log = self._record, self._home / "work", TaskLog(self._home)
-        assert record.spec
-        user = self._host.admit(record.spec)
-        provisioning.hand_over(self._home, work, user)
-        work.mkdir(parents=True, exist_ok=True)
-        if user:
-            user.give(work)
-        prefix = log.prefix_for(record.runs)
-        environment = self._host.environment(record.task, record.spec, record.revealed)
+        host, home, record = self._host, self._home, self._record
+        spec, work = record.spec, home / "work"
+        assert spec
+        home.mkdir(exist_ok=True)
+        prefix = TaskLog(home).prefix_for(record.runs)
         try:
-            self._host.cards.insist_on(record.task)
-            lay_out(self._home, record, user)
-            command = command_for(record.spec, environment, None if user else work)
+            user = host.admit(record.task, spec)
+            provisioning.hand_over(home, work)
+            host.cards.insist_on(record.task)
+            lay_out(home, record, user)
+            around = host.for_run(home, record, user, given := given_paths(home, record))
+            command = command_for(spec, around.environment, None if user else work)
         except CannotStart as error:
             prefix.write_text(f"trimtab: {error}\n")
             raise
-        (self._home / "run").unlink(missing_ok=True)
-        (self._home / "run").touch(0o600)
-        cgroup = self._make_cgroup()
-        unenforced = cgroup.limit(record.spec.limits) if cgroup else list(record.spec.limits)
+        (home / "run").unlink(missing_ok=True)
+        (home / "run").touch(0o600)
+        refused = None
+        if cgroup := self._make_cgroup():
+            refused = cgroup.limit(DEFAULT_LIMITS | spec.limits)
+            cgroup.book(spec.resources)
+            cgroup.die_together()
         launched = launch(
             command,
-            environment,
-            work=work,
-            record=self._home / "run",
+            around,
             cgroup_entrances=cgroup.entrances if cgroup else [],
             log_prefix=prefix,
-            settings=self._host.settings,
-            shell_entrances=self._host.shell_entrances,
-            user=user,
-            spec=record.spec,
+            settings=host.settings,
+            shell_entrances=host.shell_entrances,
         )
         keeper, logger = launched.identify()
         return launched, Run(
@@ -156,12 +112,21 @@ class ProcessRunner:
             marker=record.task.id,
             keeper=keeper,
             logger=logger,
+            given=given,
             oom_kills_before=cgroup.oom_kills() if cgroup else 0,
-            unenforced=unenforced,
+            ends_on_oom_kill=True,
+            unenforced=self._unenforced(refused),
         )
 
+    def _unenforced(self, refused: list[str] | None) -> list[str]:
+        """Of the limits that its document names; None if no cgroup holds it. Open files need none."""
+        named = (
+            [name for name in self._record.spec.limits if name != "open_files"] if self._record.spec else []
+        )
+        return named if refused is None else [name for name in named if name in refused]
+
     def _make_cgroup(self) -> Cgroup | None:
-        cgroup = self._host.cgroup.child(f"task-{self._home.name}") if self._host.cgroup else None
+        cgroup = self._host.cgroup_of(self._home)
         if self._record.cgroup not in (None, cgroup):
             self._remove_cgroup()
         if cgroup:
@@ -175,8 +140,8 @@ class ProcessRunner:
 
     async def attach(self) -> Started | None:
         run = self._record.run
-        assert isinstance(run, Run) and self._record.spec
-        this_boot, pause_s = run.boot_id == boot_id(), 0.002
+        assert isinstance(run, Run)
+        spec, this_boot, pause_s = self._record.spec, run.boot_id == boot_id(), 0.002
         while True:
             # Asked first: once the keeper is gone, its record is final.
             kept = this_boot and run.keeper.alive
@@ -192,11 +157,11 @@ class ProcessRunner:
                 raise CannotStart("cannot start the command: its pid could not be recorded")
             return None
         # A machine that shuts down signals everything, which is no fault of the task's.
-        if not this_boot and (code is None or code > 128 or self._record.spec.type != "batch"):
+        if not this_boot and (code is None or code > 128 or not spec or spec.type != "batch"):
             return None
         if kept or self.alive():
             self._session = run.keeper.pid
-        unenforced = list(self._record.spec.limits) if self._kept.outside_cgroup else run.unenforced
+        unenforced = self._unenforced(None) if self._kept.outside_cgroup else run.unenforced
         return Started(self._kept.process.pid, self._kept.started_at_uptime_s, unenforced)
 
     @property
@@ -213,8 +178,20 @@ class ProcessRunner:
         return bool(self._run and self._kept.process and self._kept.process.alive)
 
     async def wait(self) -> None:
-        if self._run and self._kept.process:
-            await self._kept.process.ended()
+        if self._cgroup and self._cgroup.version == 1:
+            await run_together(self.ended(), self._die_together())
+        else:
+            await self.ended()
+
+    async def _die_together(self) -> None:
+        """What the kernel does by itself on cgroups v2. It never returns."""
+        while True:
+            await asyncio.sleep(_LOOK_FOR_OOM_KILLS_S)
+            if self._run and self._run.ends_on_oom_kill and self._lost_to_oom() and self._kept.process:
+                self._kept.process.send(signal.SIGKILL)
+
+    def _lost_to_oom(self) -> bool:
+        return bool(self._run and self._cgroup and self._cgroup.oom_kills() > self._run.oom_kills_before)
 
     async def log_is_current(self) -> bool:
         """Its logger writes straight to the files."""
@@ -228,46 +205,27 @@ class ProcessRunner:
         ]
 
     async def execute(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
-        record, host, environment = self._record, self._host, self._environment()
-        assert record.spec
         try:
-            user = host.user_of(record.spec)
+            around = await asyncio.to_thread(self._host.beside_run, self._home, self._record, self._kept.init)
         except CannotStart as error:
             raise CheckFailed(str(error)) from None
+        words = check_words(command, around.environment)
         return await run_check(
-            check_words(command, environment),
-            environment,
-            timeout_s,
-            work=self._home / "work",
-            user=user,
-            spec=record.spec,
-            cgroup=self._inner_cgroup("check"),
-            census=host.census,
+            words, around, timeout_s, cgroup=self._inner_cgroup("check"), census=self._host.census
         )
 
     async def admit(self, session: str, command: list[str], terminal: Terminal | None) -> Guest:
-        spec = self._record.spec
-        assert spec
-        return ProcessGuest(
-            command,
-            self._environment() | ({"TERM": terminal.term} if terminal else {}),
-            terminal,
-            work=self._home / "work",
-            user=self._host.user_of(spec),
-            spec=spec,
-            cgroup=self._inner_cgroup(f"exec-{session[:16]}"),
-            census=self._host.census,
+        around = await asyncio.to_thread(
+            self._host.beside_run, self._home, self._record, self._kept.init, terminal=bool(terminal)
         )
+        if terminal:
+            around = replace(around, environment=around.environment | {"TERM": terminal.term})
+        cgroup = self._inner_cgroup(f"exec-{session[:16]}")
+        return ProcessGuest(command, around, terminal, cgroup=cgroup, census=self._host.census)
 
     async def ended(self) -> None:
-        await self.wait()
-
-    def _environment(self) -> dict[str, str]:
-        """As the run was given it, before any adoption."""
-        record = self._record
-        assert isinstance(record.run, Run) and record.spec
-        task = record.task.model_copy(update={"id": record.run.marker})
-        return self._host.environment(task, record.spec, record.revealed)
+        if self._run and self._kept.process:
+            await self._kept.process.ended()
 
     def _inner_cgroup(self, name: str) -> Cgroup | None:
         """Below the task's, so that it counts against the limits and ends with the task."""
@@ -282,6 +240,9 @@ class ProcessRunner:
     async def end(self, grace_s: float) -> Exit:
         if run := self._run:
             await end_tree(self._members, self._kept.process, signal.SIGTERM, grace_s)
+            if init := self._kept.init:
+                # The keeper is outside its namespace, and so lives to record the exit.
+                init.send(signal.SIGKILL)
             for shell in (run.keeper, run.logger):
                 # The logger is held up only by a process that escaped with the pipe.
                 if not await shell.ends_within(_SHELLS_FINISH_S) and shell.alive:
@@ -316,16 +277,17 @@ class ProcessRunner:
         if self._kept.process:
             roots.add(self._kept.process)
         # Remembered, because a child with its own session and environment is known only by its parent.
-        self._known = snapshot.with_descendants(roots) - {run.keeper}
+        self._known = snapshot.with_descendants(roots) - {run.keeper, self._kept.init}
         return self._known
 
     def _exit(self) -> Exit:
-        kept, record = KeeperRecord.read(self._home / "run"), self._record
-        reason = describe_exit(kept.exit_code)
-        run, cgroup = self._run, self._cgroup
-        if kept.exit_code and run and cgroup and record.spec and cgroup.oom_kills() > run.oom_kills_before:
-            reason = describe_out_of_memory(kept.exit_code, record.spec.limits)
-        return Exit(kept.exit_code, reason, (kept.ended_at_uptime_s or uptime_s()) - kept.started_at_uptime_s)
+        kept, spec = KeeperRecord.read(self._home / "run"), self._record.spec
+        code, reason = kept.exit_code, describe_exit(kept.exit_code)
+        if self._run and spec and (code or self._run.ends_on_oom_kill) and self._lost_to_oom():
+            # A pipeline exits as its last command does, whichever was killed.
+            code = code or _KILLED
+            reason = describe_out_of_memory(code, spec.limits)
+        return Exit(code, reason, (kept.ended_at_uptime_s or uptime_s()) - kept.started_at_uptime_s)
 
     async def release(self) -> None:
         await asyncio.to_thread(self._remove_cgroup)
@@ -337,6 +299,9 @@ class ProcessRunner:
         if self._record.cgroup:
             self._record.cgroup.remove()
         self._record.cgroup = None
+
+    async def pids(self) -> set[int]:
+        return {member.pid for member in await self._members()}
 
     async def meter(self) -> Meter:
         if cgroup := self._cgroup:

@@ -7,7 +7,6 @@ that a task has had, whatever links were left there, nor in a volume.
 import asyncio
 import contextlib
 import io
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
@@ -24,7 +23,6 @@ from .artifact_cache import PROGRESS_EVERY_S, ArtifactCache
 from .driver import CannotStart
 from .state import Stored, load, write_atomically
 from .tree import Refused, Tree, shown
-from .user import User
 
 GIVEN, _MANIFEST = "given", "given.json"
 # In GIVEN: what is placed from a container's root, and what from the task's own directory.
@@ -154,12 +152,7 @@ def _finish(tree: Tree, spec: WorkloadSpec, given: Given) -> None:
     write_atomically(tree.top.parent / _MANIFEST, given.model_dump_json(), durable=True)
 
 
-def hand_over(home: Path, work: Path, user: User | None) -> None:
-    """Makes what was laid out a process's directory, unless that has been done. It blocks."""
-    if not (laid_out := home / GIVEN / RELATIVE).is_dir():
-        return
-    if user:
-        for folder, folders, files in os.walk(laid_out):
-            for name in folders + files:
-                os.chown(os.path.join(folder, name), user.uid, user.gid, follow_symlinks=False)
-    laid_out.rename(work)
+def hand_over(home: Path, work: Path) -> None:
+    """Makes what was laid out a process's directory, unless that has been done."""
+    if (laid_out := home / GIVEN / RELATIVE).is_dir():
+        laid_out.rename(work)

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 PATH = os.environ.get("PATH") or os.defpath
@@ -28,8 +29,10 @@ def start_shell(
     stdin: int,
     stdout: int,
     stderr: int = subprocess.DEVNULL,
+    *,
+    start: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen,
 ) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
+    return start(
         ["/bin/sh", "-c", script, *arguments],
         env=TOOLS | variables,
         cwd=cwd,

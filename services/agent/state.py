@@ -67,7 +67,11 @@ class Run(AnyRun):
     marker: str
     keeper: Process
     logger: Process
+    # The real paths of its volumes and mounts, which its checks and guests are shown too.
+    given: list[str] = []
     oom_kills_before: int = 0
+    # False where a kill that the run has outlived may be older than this rule.
+    ends_on_oom_kill: bool = False
     unenforced: list[str] = []
 
 

@@ -12,6 +12,7 @@ import psutil
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.settings import AgentSettings
 
+from . import oom
 from .disk import measure, space_of
 from .driver import Counters, Meter
 from .logs import TaskLog
@@ -55,6 +56,7 @@ class Sampler:
         self._cpus = psutil.Process().cpu_affinity()
         self._disk: dict[Supervisor, int] = {}
         self._last = self._read({})
+        self._over_booking: set[Supervisor] = set()
 
     def _read(self, meters: dict[Supervisor, Meter]) -> _Sample:
         tasks = {}
@@ -77,6 +79,7 @@ class Sampler:
         )
         before, now = self._last, await asyncio.to_thread(self._read, meters)
         self._last, elapsed_s = now, now.at_s - before.at_s
+        await self._rank_for_oom(now.tasks)
         # A task seen for the first time may be an old one, so its totals so far give no rate.
         allocations = {
             task.status.id: _usage(
@@ -101,6 +104,15 @@ class Sampler:
             inodes_used=disk.inodes_used,
             allocations=allocations,
         )
+
+    async def _rank_for_oom(self, tasks: dict[Supervisor, Counters]) -> None:
+        booked = {task: task.record.spec.resources["memory"] for task in tasks if task.record.spec}
+        over = {task for task in booked if tasks[task].memory > booked[task]}
+        # Again and again for those that are over, since a process can lower its own score.
+        for task in over | (self._over_booking & booked.keys()):
+            score = oom.score_for(booked[task], over=task in over)
+            await asyncio.to_thread(oom.adjust, await task.runner.pids(), score)
+        self._over_booking = over
 
     async def measure_disk(self) -> None:
         """Walks a new task's directory soon, and again less often the longer that takes."""

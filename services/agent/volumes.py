@@ -34,13 +34,18 @@ def _slot_folder(agent_folder: Path, key: str) -> Path:
     return agent_folder / "volumes" / "+".join(tenant) / workload / slot
 
 
-def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
-    """The directories of the task that lives in `home`, made if they are new. Raises CannotStart."""
-    spec, key, agent_folder = record.spec, _key(record), home.parent.parent
-    if not (spec and key and spec.volumes):
+def volume_paths(home: Path, record: TaskRecord) -> dict[str, Path]:
+    """The directories of the task that lives in `home`."""
+    if not (record.spec and (key := _key(record))):
         return {}
-    slot = _slot_folder(agent_folder, key)
-    paths = {name: slot / name for name in spec.volumes}
+    return {name: _slot_folder(home.parent.parent, key) / name for name in record.spec.volumes}
+
+
+def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
+    """Its directories, made if they are new. Raises CannotStart."""
+    if not ((spec := record.spec) and (paths := volume_paths(home, record))):
+        return {}
+    slot = next(iter(paths.values())).parent
     for name in record.task.volumes_used:
         if name in paths and not paths[name].is_dir():
             raise CannotStart(
@@ -51,7 +56,7 @@ def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
         for step in reversed([slot, *slot.parents[:3]]):
             step.mkdir(exist_ok=True)
             # The engine needs no way through, so a container's data is closed to the node's users.
-            step.chmod(0o700 if spec.image and step == slot else 0o711)
+            step.chmod(0o711 if step != slot else 0o700 if spec.image else 0o710)
         for path in paths.values():
             with contextlib.suppress(FileExistsError):
                 path.mkdir(0o700)

@@ -56,7 +56,7 @@ async def test_a_volume_follows_its_user_and_a_workdir_may_be_in_it(rig):
         rig.add(allocation, "id -u >>ids", type="batch", workdir="/var/data", **DATA, **user)
         await rig.assign()
         await rig.status(allocation, state="complete")
-    assert (volume(rig) / "ids").read_text().split() == [str(pwd.getpwnam("nobody").pw_uid), "4321"]
+    assert (volume(rig) / "ids").read_text().split() == [str(pwd.getpwnam("trimtab-default").pw_uid), "4321"]
     assert "no user 'absent'" in await refused(rig, "c", user="absent")
     assert "too large" in await refused(rig, "d", user=str(2**32 - 1))
     assert "has no directory" in await refused(rig, "e", workdir=str(rig.root / "absent"))

@@ -12,7 +12,8 @@ from tests.support.docker import docker
 from tests.support.world import spec
 from trimtab.bus.credentials import claims_of
 from trimtab.runtime.secrets import seal_for_node
-from trimtab_services.agent.launch import _KEEPER, _fill
+from trimtab_services.agent.isolation.enclosures import Enclosure
+from trimtab_services.agent.launch import _KEEPER, Surroundings, _fill
 
 VALUE = "pa$$ 'wo\"rd' ${PATH} \\q #7f3a"
 
@@ -51,12 +52,12 @@ async def test_a_replica_keeps_its_value_through_a_shutdown_and_nothing_repeats_
 
 
 def test_no_program_on_the_way_to_the_command_has_a_value_among_its_arguments(tmp_path):
-    script, variables = _fill(
-        _KEEPER, ["printenv", "PW"], {"PATH": "/usr/bin:/bin", "PW": VALUE}, None, spec()
-    )
-    variables |= {"RECORD": str(tmp_path / "record"), "PATH": "/usr/bin:/bin"}
+    (tmp_path / "work").mkdir()
+    around = Surroundings(spec(), tmp_path, None, {"PATH": "/usr/bin:/bin", "PW": VALUE}, Enclosure(), 1024)
+    script, variables = _fill(_KEEPER, ["printenv", "PW"], around)
+    variables |= {"PROC": "/proc", "PATH": "/usr/bin:/bin"}
     traced = subprocess.run(
-        ["/bin/sh", "-xc", script], env=variables, input="\n", capture_output=True, text=True
+        ["/bin/sh", "-xc", script], env=variables, cwd=tmp_path, input="\n", capture_output=True, text=True
     )
     said = traced.stdout + traced.stderr
     assert VALUE + "\n" in traced.stdout and "env -i" in said and said.count("7f3a") == 1

@@ -9,7 +9,7 @@ import pytest
 from trimtab.local.ports import free_port
 from trimtab.model.errors import BadInput
 from trimtab.model.tokens import JoinToken
-from trimtab_services.agent.user import workload_user
+from trimtab_services.agent.isolation.user import workload_user
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can run workloads as another user")
 
@@ -25,8 +25,8 @@ echo >ready; exec sleep 300
 
 
 @needs_root
-async def test_by_default_a_workload_is_nobody_and_has_only_its_directory(rig):
-    del rig.environment["TRIMTAB_AGENT__USER"]
+async def test_a_workload_of_the_shared_user_has_only_its_directory(rig):
+    rig.environment["TRIMTAB_AGENT__USER"] = "nobody"
     rig.environment |= {"OTEL_EXPORTER_OTLP_HEADERS": "key=hidden", "TRIMTAB_TOKEN": "hidden"}
     token = JoinToken(urls=[f"http://127.0.0.1:{free_port()}"], secret="s").encode()
     await rig.start("--join", token, prelude="import os; os.umask(0); os.setgroups([0, 4])")
@@ -52,7 +52,7 @@ async def test_a_folder_that_the_workloads_user_owns_is_refused(rig):
 
 def test_only_root_can_name_another_user_and_only_one_that_exists(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    assert workload_user("root") is None and workload_user(None).name == "nobody"
+    assert workload_user("root") is None and workload_user("nobody").name == "nobody"
     with pytest.raises(BadInput, match="no user 'no-such-user'"):
         workload_user("no-such-user")
     monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("nobody").pw_uid)

@@ -6,14 +6,14 @@ import os
 import tempfile
 from pathlib import Path
 
+from ..local.folder import config_folder
 from ..model.errors import BadInput, TrimtabError
 
 _FORMAT = 1
 
 
 def login_file() -> Path:
-    named = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    return (named if named.is_absolute() else Path.home() / ".config") / "trimtab" / "login.json"
+    return config_folder() / "login.json"
 
 
 def load() -> tuple[str, str, Path | None] | None:

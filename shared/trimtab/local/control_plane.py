@@ -144,7 +144,8 @@ class ControlPlane:
             }
         if name == "scaler":
             pools = {"scaler.pools_dir": str(self._options.pools_dir), "scaler.local_api": self.url}
-            settings = self._options.agent_defaults | settings | pools
+            for_agents = self._options.agent_settings
+            settings = for_agents | settings | pools | {"agent.hide": for_agents["agent.hide"]}
         launch = trimtab_launch(self._folder, ["serve", name], settings)
         supervisor.start(self.services[name], launch, spare=spare)
 

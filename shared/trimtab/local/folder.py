@@ -27,6 +27,11 @@ def default_folder() -> Path:
     return (state if state.is_absolute() else Path.home() / ".local" / "state") / "trimtab"
 
 
+def config_folder() -> Path:
+    named = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    return (named if named.is_absolute() else Path.home() / ".config") / "trimtab"
+
+
 def read_access(folder: Path) -> tuple[str, str]:
     """The api's URL and the admin token."""
     try:

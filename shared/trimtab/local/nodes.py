@@ -73,7 +73,7 @@ class Nodes:
         return trimtab_launch(folder, arguments, self._settings() | {"agent.join": join_token or ""})
 
     def _settings(self) -> dict[str, str]:
-        return {**self._options.agent_defaults, **self._options.settings, "nats.url": self.nats_url or ""}
+        return self._options.agent_settings | {"nats.url": self.nats_url or ""}
 
 
 def _warn_of_leftovers(agent: Child) -> None:

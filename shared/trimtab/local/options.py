@@ -66,12 +66,16 @@ class Options:
         return self.folder / "pools"
 
     @property
-    def agent_defaults(self) -> dict[str, str]:
-        """Settings for the agents on this machine, which the user's own override."""
+    def agent_settings(self) -> dict[str, str]:
+        """For the agents on this machine. The cluster's folder stays hidden whatever else the user hides."""
         if self.exposure:
-            return {"agent.address": self.exposure.advertised[0]}
-        # Work runs as whoever ran `up`. Only an agent that is root would choose another user.
-        return {"agent.address": LOOPBACK} | ({"agent.user": "root"} if os.geteuid() == 0 else {})
+            defaults = {"agent.address": self.exposure.advertised[0]}
+        else:
+            # Work can use the files of whoever ran `up`, even root's.
+            defaults = {"agent.address": LOOPBACK, "agent.root_files": "true"}
+        settings = defaults | dict(self.settings)
+        own = [os.path.abspath(path) for path in (self.folder, settings.get("tls.key")) if path]
+        return settings | {"agent.hide": ":".join(filter(None, [*own, settings.get("agent.hide")]))}
 
 
 def check_options(

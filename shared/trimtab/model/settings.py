@@ -219,7 +219,12 @@ def _addresses(text: str | None) -> str | None:
 
 class AgentSettings(Strict):
     user: str | None = Field(
-        default=None, description="Whom an agent that is root runs workloads as; `nobody` if not set."
+        default=None, description="One user for all tenants' processes, which are then not kept apart."
+    )
+    hide: str = Field(default="", description="More paths to hide from processes, with colons between them.")
+    root_files: bool = Field(
+        default=False,
+        description="Under root, whether processes that an admin applied may use any file not hidden.",
     )
     docker: str | None = Field(
         default=None,
