@@ -78,6 +78,7 @@ async def serve(settings: Settings) -> None:
         labels=cards.labels | labels,
         address=agent.address or "",
         agent_version=version("trimtab"),
+        isolation_fault=tenancy.means.fault,
         features=["cpu-limit", "memory-limit"] if cgroup else [],
     )
     facts.features += tenancy.means.features

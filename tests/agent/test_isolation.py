@@ -112,7 +112,7 @@ async def test_naming_one_user_shares_everything_between_tenants(rig):
 async def test_an_agent_with_no_way_says_why(rig):
     facts = await start(rig, "none")
     assert not {"isolation", "shared-user"} & set(facts.features)
-    assert "they are switched off" in rig.output and "run it as root" in rig.output
+    assert "they are switched off" in facts.isolation_fault and "run it as root" in facts.isolation_fault
 
 
 @needs_root

@@ -11,6 +11,7 @@ from typing import Literal
 
 from trimtab.local.folder import config_folder, default_folder
 from trimtab.model.errors import BadInput
+from trimtab.model.messages import ISOLATION, SHARED_USER
 from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
 
@@ -36,7 +37,7 @@ class Means:
 
     @property
     def features(self) -> list[str]:
-        return ["shared-user"] if self.users == "shared" else [] if self.fault else ["isolation"]
+        return [SHARED_USER] if self.users == "shared" else [] if self.fault else [ISOLATION]
 
 
 def _can_become(capabilities: tuple[str, ...] = ()) -> bool:
