@@ -1,11 +1,10 @@
 """Makes one health check of a run, of whichever kind its workload asks for."""
 
-import asyncio
-
 from trimtab.model.spec_sections import Health
 
-from . import probes
+from . import pauses, probes
 from .driver import CheckFailed, Runner, describe_exit
+from .procfs import uptime_s
 from .secrets import mask
 from .state import TaskRecord
 
@@ -38,15 +37,15 @@ async def _network(check: Health, runner: Runner, record: TaskRecord) -> None:
     port = record.spec.port_named(check.tcp or check.port)
     if port not in record.task.ports:
         raise CheckFailed(f"this replica has no port {port!r}")
-    deadline = asyncio.get_running_loop().time() + check.timeout
-    async with asyncio.timeout_at(deadline):
+    began_s = uptime_s()
+    async with pauses.timeout(check.timeout):
         connection, target = await probes.connect(runner.targets(port))
     with connection:
         record.answered_at = target.host
         if not check.http:
             await probes.confirm_listener(connection, target)
             return
-        async with asyncio.timeout_at(deadline):
+        async with pauses.timeout(check.timeout - pauses.elapsed_s(began_s)):
             status = await probes.http_status(connection, target, check.http)
         await probes.drain(connection)
     if status >= 400:

@@ -11,6 +11,7 @@ import httpx
 from trimtab.model.provisions import Artifact
 from trimtab.model.units import format_size
 
+from . import pauses
 from .tree import CHUNK, Refused
 
 # No deadline runs during a download, so one that trickles has to end by itself.
@@ -26,7 +27,7 @@ async def download(
 ) -> None:
     """`begin` hears the announced size, or 0. Raises Refused or OSError, and may leave part of the file."""
     try:
-        async with asyncio.timeout(_STALL_S) as stall:
+        async with pauses.timeout(_STALL_S) as stall:
             digest = await _receive(artifact.url, path, max_size, begin, progress, stall)
     except TimeoutError:
         raise Refused(f"less than {format_size(_LEAST_BYTES)} arrived in {_STALL_S:g}s") from None

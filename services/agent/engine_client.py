@@ -14,6 +14,7 @@ import aiodocker
 import aiohttp
 from aiodocker.containers import DockerContainer
 
+from . import pauses
 from .engine import EngineRefusal, EngineUnreachable
 
 Json = dict[str, Any]
@@ -67,7 +68,7 @@ class EngineClient:
     async def _call(self, timeout_s: float | None, *harmless: int) -> AsyncIterator[asyncio.Timeout]:
         unreachable = EngineUnreachable(f"the container engine at {self._socket} does not answer")
         try:
-            async with asyncio.timeout(timeout_s) as timeout:
+            async with pauses.timeout(timeout_s) as timeout:
                 yield timeout
         except aiodocker.DockerError as error:
             if error.status == _NO_CONNECTION:
@@ -103,7 +104,7 @@ class EngineClient:
         reference = with_registry(reference) if login else reference
         async with self._call(None):
             try:
-                async with asyncio.timeout(_PULL_STALLS_S) as stall:
+                async with pauses.timeout(_PULL_STALLS_S) as stall:
                     async for event in self._docker.images.pull(reference, tag=tag, auth=auth, stream=True):
                         if "error" in event:
                             raise EngineRefusal(event["error"])
@@ -249,7 +250,7 @@ class EngineClient:
         ):
             engine_answers.reschedule(asyncio.get_running_loop().time() + timeout_s + _QUESTION_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
+                async with pauses.timeout(timeout_s):
                     await _read_frames(response, keep)
                     while (state := await self._docker._query_json(f"{path}/json"))["Running"]:
                         await asyncio.sleep(0.02)

@@ -7,9 +7,9 @@ import ipaddress
 import os
 import re
 import socket
-from pathlib import Path
 
 from .driver import CheckFailed, Target
+from .sockets import listeners_on
 
 _MAX_READ = 64 * 1024
 _DRAIN_S = 0.05
@@ -18,7 +18,6 @@ _STATUS = re.compile(rb"HTTP/1\.\d (\d{3})[ \r\n]")
 _INTERIM = re.compile(rb"(?:HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*", re.DOTALL)
 # These say nothing of the replica.
 _AGENTS_OWN = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
-_LISTENING = "0A"
 
 
 def own_hosts(*addresses: str) -> list[str]:
@@ -99,7 +98,8 @@ async def confirm_listener(connection: socket.socket, target: Target) -> None:
     if target.proxied_to is None:
         return
     if target.pid is not None:
-        listens = await asyncio.to_thread(_listens, target.pid, target.proxied_to)
+        inside = await asyncio.to_thread(listeners_on, target.proxied_to, target.pid)
+        listens = not all(listener.address.is_loopback for listener in inside)
     else:
         listens = True
         with contextlib.suppress(TimeoutError):
@@ -107,26 +107,3 @@ async def confirm_listener(connection: socket.socket, target: Target) -> None:
                 listens = bool(await _receive(connection))
     if not listens:
         raise CheckFailed(f"nothing in the container listens on port {target.proxied_to} of all addresses")
-
-
-def _listens(pid: int, port: int) -> bool:
-    """Whether something in that process's network listens on the port, other than on loopback."""
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(FileNotFoundError), Path(f"/proc/{pid}/net/{table}").open() as lines:
-            next(lines, None)
-            for line in lines:
-                _, local, _, state = line.split()[:4]
-                if state != _LISTENING:
-                    # The kernel lists listeners first.
-                    break
-                address, _, number = local.partition(":")
-                if int(number, 16) == port and not _is_loopback(address):
-                    return True
-    return False
-
-
-def _is_loopback(words: str) -> bool:
-    """The kernel prints an address as 32-bit words in the machine's byte order."""
-    packed = b"".join(socket.ntohl(int(word, 16)).to_bytes(4) for word in re.findall(".{8}", words))
-    address = ipaddress.ip_address(packed)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

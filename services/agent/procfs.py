@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import pidfd
+from . import pauses, pidfd
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
@@ -115,7 +115,7 @@ class Process:
 
     async def ends_within(self, timeout_s: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
+            async with pauses.timeout(timeout_s):
                 await self.ended()
                 return True
         return False

@@ -7,7 +7,7 @@ from pathlib import Path
 from trimtab.model.units import format_duration
 from trimtab.policy.pressure import Space
 
-from . import disk
+from . import disk, pauses
 from .driver import Runner, Started
 from .logs import TaskLog
 from .procfs import uptime_s
@@ -45,7 +45,7 @@ async def until_silent(
             if not run.passed or not disk.measure(home).holds(_ROOM_TO_LOG):
                 heard_at_s = uptime_s()
             elif (
-                looked_at_s - heard_at_s >= limit_s
+                pauses.elapsed_s(heard_at_s) - pauses.elapsed_s(looked_at_s) >= limit_s
                 and await runner.log_is_current()
                 and (await asyncio.to_thread(log.extent))[0] == length
             ):

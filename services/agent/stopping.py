@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Awaitable, Callable
 
+from . import pauses
 from .procfs import Process, uptime_s
 
 
@@ -10,7 +11,7 @@ async def end_tree(
     find_members: Callable[[], Awaitable[set[Process]]], main: Process | None, number: int, grace_s: float
 ) -> None:
     """Returns once no member is left."""
-    deadline_s = uptime_s() + grace_s
+    began_s = uptime_s()
     members = await find_members()
 
     def main_first() -> list[Process]:
@@ -23,7 +24,7 @@ async def end_tree(
             process.send(number)
             process.send(signal.SIGCONT)
     while members:
-        left_s = deadline_s - uptime_s()
+        left_s = grace_s - pauses.elapsed_s(began_s)
         if left_s <= 0:
             for process in main_first():
                 process.send(signal.SIGKILL)

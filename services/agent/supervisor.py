@@ -14,6 +14,7 @@ from trimtab.model.spec import WorkloadSpec
 from trimtab.runtime.process import run_together, wait_for_event
 from trimtab.runtime.tracing import Tracing, traceparent
 
+from . import pauses
 from .driver import CannotStart, Exit, Runner, Started
 from .health import check_name, check_of
 from .logs import TaskLog
@@ -90,6 +91,7 @@ class Supervisor:
         self._interrupted.set()
 
     async def run(self) -> None:
+        pauses.watch()
         while not self.record.finished:
             try:
                 if self.record.run is None and self._interrupted.is_set():
@@ -185,18 +187,19 @@ class Supervisor:
         """Leaves a stopped task untouched while its clients forget it."""
         record = self.record
         while record.run and record.run.ordered_at_uptime_s is not None and not self._suspending:
-            if (left_s := record.run.ordered_at_uptime_s + record.task.linger_s - uptime_s()) <= 0:
+            if (left_s := record.task.linger_s - pauses.elapsed_s(record.run.ordered_at_uptime_s)) <= 0:
                 return
             await wait_for_event(self._orders_changed, left_s)
 
     async def _end_unhealthy(self) -> None:
         run, spec = self.record.run, self.record.spec
         assert run and spec
+        grace_s = spec.disruption.grace if run.kill_at_uptime_s is None else run.kill_at_uptime_s - uptime_s()
         if run.kill_at_uptime_s is None:
-            run.kill_at_uptime_s = uptime_s() + spec.disruption.grace
+            run.kill_at_uptime_s = uptime_s() + grace_s
             self._cause = self._span("unhealthy", "" if run.passed else self._cause, reason=run.unhealthy)
             await self._report(healthy=False, reason=run.unhealthy, traceparent=self._cause)
-        ended = await self.runner.end(run.kill_at_uptime_s - uptime_s())
+        ended = await self.runner.end(grace_s)
         await self._exited(replace(ended, reason=run.unhealthy))
 
     async def _exited(self, ended: Exit) -> None:
@@ -246,11 +249,12 @@ class Supervisor:
         span = self._tracing.start("stop", record.task.traceparent, attributes=self._attributes())
         if record.run.kill_at_uptime_s is None or record.run.boot_id != boot_id():
             record.run.kill_at_uptime_s = uptime_s() + record.spec.disruption.grace
+        grace_s = record.run.kill_at_uptime_s - uptime_s()
         if record.task.stop and record.status.state != "stopping":
             await self._report(state="stopping", healthy=False, reason="", traceparent=traceparent(span))
         else:
             await self.try_to_save()
-        ended = await self.runner.end(record.run.kill_at_uptime_s - uptime_s())
+        ended = await self.runner.end(grace_s)
         span.end()
         if record.task.stop:
             await self._finish("stopped", ended.code, "", traceparent(span))

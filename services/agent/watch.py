@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from trimtab.runtime.process import wait_for_event
 
+from . import pauses
 from .checks import check_once
 from .driver import Runner, Started
 from .health import Standing, after_check, check_name, check_of, pause_s
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 # Each telling is a write to the ledger, which an ordinary start should not cost.
 _TELL_AFTER_S, _TELL_EVERY_S = 2.0, 10.0
+_AGAIN_AFTER_A_PAUSE_S = 0.5
 
 
 async def until_unhealthy(
@@ -31,9 +33,10 @@ async def until_unhealthy(
     healthy = record.status.healthy and record.status.pid == started.pid
     standing, check = Standing(passed=run.passed or healthy), check_of(record.spec)
     waiting_for, tell_at_s, hindrance = "", _TELL_AFTER_S, ""
+    passed_at_s = 0.0
 
     def age_s() -> float:
-        return uptime_s() - started.at_uptime_s
+        return pauses.elapsed_s(started.at_uptime_s)
 
     if not healthy and (check or age_s() < record.streak.probation_s):
         await tell(False, "")
@@ -44,6 +47,7 @@ async def until_unhealthy(
         if check is None:
             standing = Standing(passed=True)
         else:
+            began_s = uptime_s()
             try:
                 error = await check_once(check, runner, record)
             except OSError as trouble:
@@ -52,6 +56,11 @@ async def until_unhealthy(
                 hindrance, wait_s = str(trouble), check.interval
             else:
                 if check_of(record.spec) != check:
+                    continue
+                if error is None:
+                    passed_at_s = began_s
+                elif standing.passed and pauses.excuses(began_s, passed_at_s):
+                    await wait_for_event(spec_changed, min(check.interval, _AGAIN_AFTER_A_PAUSE_S))
                     continue
                 standing = after_check(standing, check, error, age_s())
                 hindrance, wait_s = "", pause_s(standing, check, age_s())
