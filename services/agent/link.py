@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 
 from trimtab.bus import subjects
 from trimtab.bus.connection import Bus
+from trimtab.model.document_levels import DOCUMENT_LEVEL
 from trimtab.model.errors import Denied
 from trimtab.model.messages import (
     Assignment,
@@ -53,6 +54,7 @@ class Link:
         self._bus = Bus(f"agent {self._name}")
         self._execs = Execs(node)
         self._finds_address = not facts.address
+        facts.document_level = DOCUMENT_LEVEL
 
     async def run(self) -> None:
         folder = self._node.folder

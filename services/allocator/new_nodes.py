@@ -21,7 +21,7 @@ def awaiting_system_replicas(view: View) -> list[str]:
 
 def _lacks_one(view: View, node: Node) -> bool:
     return any(
-        meets_requirements(workload.spec, node)
+        meets_requirements(workload, node)
         and not any(a.slot == node.name for a in view.live_of[workload.workload_id])
         for workload in view.workloads_of_type["system"]
     )

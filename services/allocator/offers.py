@@ -97,6 +97,8 @@ class Offering:
     def _offer(self, draft: Draft, framework: Framework, row: int) -> bool:
         view, fleet = draft.view, draft.view.mirror(Fleet)
         node = view.nodes[fleet.names[row]]
+        if framework.confined and node.isolation_fault:
+            return False
         resources, devices = _offerable(view, framework.tenant, row)
         refusal = view.refusals.get(f"{framework.id}/{node.name}")
         # A refusal stops only an offer that holds nothing more than what was refused.

@@ -138,7 +138,7 @@ class Placer:
 
     def _fit(self, workload: Workload, allocation: Allocation, only: str | None) -> Fit:
         view = self._draft.view
-        return Fit(view, Need(workload, view.spec_of(allocation), only=only, waiting=allocation))
+        return Fit(view, Need(workload, view.version_of(allocation), only=only, waiting=allocation))
 
     def _book(self, fit: Fit, allocation: Allocation, reason: str = "") -> bool:
         draft = self._draft
@@ -208,7 +208,7 @@ def _pool_will_grow(view: View, fit: Fit, now: float) -> bool:
     prospects = view.mirror(Prospects).view
     if not prospects.nodes or fit.need.only or fit.over_limit:
         return False
-    new = Fit(prospects, Need(fit.need.workload, fit.need.spec))
+    new = Fit(prospects, Need(fit.need.workload, fit.need.version))
     pools = (
         view.pools[node.pool or ""]
         for name, node in prospects.nodes.items()

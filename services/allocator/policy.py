@@ -19,6 +19,7 @@ from trimtab.model.records import (
     replace,
 )
 from trimtab.model.settings import Settings
+from trimtab.policy import trust
 from trimtab.policy.base import News, Policy
 from trimtab.policy.shares import Turns
 from trimtab.policy.tenants import known_tenants
@@ -118,8 +119,9 @@ class Allocator(Policy):
         # Once the workload is deleted, nothing remembers that the original may run on a lost node.
         for allocation in [a for a in view.live_of[workload_id] if _is_reserved(a) and view.workload_of(a)]:
             node = view.nodes[allocation.node or ""]
-            if not node.takes_work:
-                reason = f"its destination {node.name} no longer takes work"
+            why = trust.refusal(node, view.version_of(allocation))
+            if why or not node.takes_work:
+                reason = f"its destination {node.name} {why or 'no longer takes work'}"
                 unbooked = replace(allocation, node=None, address=None, ports={}, devices=(), reason=reason)
                 draft.write("wait", "running", reason, unbooked, cause=allocation.trace)
             elif allocation.slot in occupied or cut_off_on(view, allocation):

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from trimtab.bus import subjects
 from trimtab.ledger.draft import Draft
-from trimtab.model.errors import Conflict, Unavailable
+from trimtab.model.errors import Conflict, Denied, Unavailable
 from trimtab.model.exec import HOLD_S, ExecOrder, ExecReply, ExecStart, LaterStep, Session
 from trimtab.model.records import Allocation
 from trimtab.policy.lookup import find_allocation, find_replica
@@ -53,6 +53,11 @@ async def start_exec(
             raise Conflict(f"allocation {allocation.id} is {allocation.state}, so nothing can run in it")
         # Or an admin's workload would lend its user and its mounts to the whole tenant.
         insist_on_grants(draft, caller, [draft.view.spec_of(allocation)])
+        # A command is work too, and no admin has applied it.
+        if not caller.is_admin and draft.view.nodes[allocation.node].isolation_fault:
+            raise Denied(
+                f"{allocation.node} cannot keep tenants apart, so only an admin may run commands there"
+            )
         who = f"the token {caller.token.name or caller.token.id}" if caller.token else "the admin token"
         reason = f"{who} runs {_described(asked)} in {allocation.id}"
         draft.write(

@@ -168,9 +168,12 @@ async def register(
         raise BadInput(f"the framework's tenant and name: {error}") from None
     caller.refuse_foreign(name)
     minimum = asked.minimum if asked else {}
-    return await cluster.write(
-        lambda draft: _framework_row(draft.view, frameworks.register(draft, tenant, own, minimum, cause))
-    )
+
+    def change(draft: Draft) -> FrameworkRow:
+        framework = frameworks.register(draft, tenant, own, minimum, cause, confined=not caller.is_admin)
+        return _framework_row(draft.view, framework)
+
+    return await cluster.write(change)
 
 
 @router.delete("/frameworks/{name:path}")
@@ -201,9 +204,14 @@ async def poll(
     Only a poll's arrival reconnects it: one that is already waiting may have lost its sender.
     """
     await cluster.require_ledger()
-    if not _find(cluster.view, caller, name).connected:
+    known, confined = _find(cluster.view, caller, name), not caller.is_admin
+    # One that an earlier release registered does not say who runs it.
+    if not known.connected or (confined and not known.confined):
         await _change(
-            cluster, caller, name, lambda d, f: frameworks.register(d, f.tenant, f.name, f.minimum, cause)
+            cluster,
+            caller,
+            name,
+            lambda d, f: frameworks.register(d, f.tenant, f.name, f.minimum, cause, confined=confined),
         )
     deadline = time.monotonic() + wait
     while True:

@@ -9,6 +9,7 @@ from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Node, Operation, Workload, trace_id
 from trimtab.model.units import Amounts, from_units, to_units
 from trimtab.policy.status import workload_status
+from trimtab.policy.trust import caveat
 
 from .access import Caller
 from .cluster import Cluster
@@ -40,6 +41,7 @@ def node_row(cluster: Cluster, node: Node) -> NodeRow:
         "address": node.address,
         "agent_version": node.agent_version,
         "features": list(node.features),
+        "caveat": caveat(node),
         "capacity": node.capacity,
         "booked": {resource: from_units(resource, units) for resource, units in booked.items()},
         "usage": _amounts(stats.usage if stats else None),

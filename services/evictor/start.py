@@ -168,10 +168,10 @@ def _find_way(
     """A destination, or why there is none."""
     view, updating = draft.view, request.kind == "replace"
     # A move keeps the replica's version: it must not try out a new one on the side.
-    spec = workload.spec if updating else view.spec_of(original)
+    version = workload if updating else view.version_of(original)
     digest = workload.digest_for(original.slot) if updating else original.digest
     stays = workload.spec.type == "system" or workload.spec.move == "never"
-    need = Need(workload, spec, only=original.node if stays else request.target, leaving=original)
+    need = Need(workload, version, only=original.node if stays else request.target, leaving=original)
     failures = lifecycle.failures_of(view, original, digest)
     avoid = failures.failed_on if failures else ()
 

@@ -4,9 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from trimtab.model.records import Allocation, Workload
+from trimtab.model.records import Allocation, Workload, replace
 from trimtab.placement.rank import choose, replicas_staying, spread_counts
 from trimtab.policy.slots import meets_requirements
+from trimtab.policy.trust import is_trusted_with
 
 from .outlook import Move, Outlook
 
@@ -18,6 +19,18 @@ def has_rules(workload: Workload) -> bool:
     )
 
 
+def exposed(outlook: Outlook) -> list[list[tuple[Allocation, str, bool]]]:
+    """By workload, the replicas on nodes that have since said that they cannot keep tenants apart."""
+    view, fleet = outlook.view, outlook.fleet
+    found: dict[str, list[tuple[Allocation, str, bool]]] = {}
+    for name in sorted(fleet.names[row] for row in np.flatnonzero(fleet.admins_only)):
+        for replica in sorted(view.live_on[name], key=lambda a: a.id):
+            if replica.holds_slot and not is_trusted_with(view.nodes[name], view.version_of(replica)):
+                why = f"{name} cannot keep tenants apart"
+                found.setdefault(replica.workload_id, []).append((replica, why, False))
+    return list(found.values())
+
+
 def drifted(outlook: Outlook, workload: Workload) -> list[tuple[Allocation, str, bool]]:
     """Replicas that are out of place, youngest first: why, and whether it is only the spread that is off."""
     view, fleet, placement = outlook.view, outlook.fleet, workload.spec.placement
@@ -26,12 +39,13 @@ def drifted(outlook: Outlook, workload: Workload) -> list[tuple[Allocation, str,
     ]
     replicas.sort(key=lambda a: (-(a.started_at or 0), a.id))
     on_node = Counter(a.node for a in replicas)
-    found = []
+    # Trust goes by each replica's own version, and is for `exposed` to judge.
+    found, rules = [], replace(workload, confined=False)
     for replica in replicas:
         node = view.nodes[replica.node or ""]
         if placement.pool not in (None, node.pool):
             found.append((replica, f"{replica.node} is not in pool {placement.pool}", False))
-        elif not meets_requirements(workload.spec, node):
+        elif not meets_requirements(rules, node):
             found.append((replica, f"{replica.node} no longer meets its `require`", False))
         elif placement.max_per_node and on_node[replica.node] > placement.max_per_node:
             found.append((replica, f"{replica.node} runs more than its max_per_node", False))

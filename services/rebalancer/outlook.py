@@ -105,7 +105,7 @@ class Outlook:
     def fit(self, allocation: Allocation) -> tuple[Fit, Mask]:
         """The one fit function's answer, and the other nodes in it that are open and not promised away."""
         workload = self.view.workloads[allocation.workload_id]
-        fit = Fit(self.view, Need(workload, self.view.spec_of(allocation), leaving=allocation))
+        fit = Fit(self.view, Need(workload, self.view.version_of(allocation), leaving=allocation))
         nodes = fit.nodes & self.open & ~self.fleet.mask_of(allocation.node)
         for resource in fit.asked.keys() & self._promised.keys():
             free = fit.free(resource)

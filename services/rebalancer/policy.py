@@ -146,6 +146,9 @@ class Rebalancer(Policy):
                     outlook.plan(move)
 
     def _repair(self, outlook: Outlook) -> None:
+        for out_of_place in drift.exposed(outlook):
+            if move := drift.repair(outlook, out_of_place):
+                outlook.plan(move)
         workloads = [outlook.view.workloads.get(id) for id in sorted(self._to_check)]
         self._to_check = set()
         for workload in workloads:

@@ -52,7 +52,7 @@ class Scaler(Policy):
             else:
                 causes |= dict.fromkeys(_concerned(view, record), record.trace)
         if any(isinstance(record, Node) for record in news.records):
-            # A rollout may have been waiting for that node to take work again.
+            # A rollout may have been waiting for that node to take work again, or for its upgrade.
             causes = dict.fromkeys(self._outdated, "") | causes
         causes, self._put_off = self._put_off | causes, {}
         for workload_id in sorted(causes):
@@ -85,7 +85,8 @@ class Scaler(Policy):
             converge(draft, workload, wanted_slots(draft, workload, self._usages), self.agenda, cause)
             rollout.roll(draft, workload, self._usages, self.agenda)
             self._follow(draft, workload)
-            if any(a.wanted and not workload.is_current(a) for a in view.live_of[workload_id]):
+            wanted = (a for a in view.live_of[workload_id] if a.wanted)
+            if any(a.version != workload.version or not workload.is_current(a) for a in wanted):
                 self._outdated.add(workload_id)
 
     def _follow(self, draft: Draft, workload: Workload) -> None:

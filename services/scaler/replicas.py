@@ -3,7 +3,7 @@
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Slot, Workload, replace
-from trimtab.policy import lifecycle
+from trimtab.policy import lifecycle, trust
 from trimtab.policy.base import Agenda
 from trimtab.policy.versions import version_for_new
 
@@ -100,7 +100,9 @@ def _fill(draft: Draft, workload: Workload, slot: str, last: Allocation | None, 
 
 
 def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) -> None:
-    """Gives it the current version where that takes no restart."""
+    """Gives it the current version where that takes no restart, and its node may have that."""
+    if trust.kept_behind(draft.view, workload, allocation):
+        return
     if workload.is_current(allocation):
         version, digest, resources = workload.version, allocation.digest, allocation.resources
     elif not allocation.node and not allocation.canary:
@@ -110,6 +112,8 @@ def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) 
         return
     if version != allocation.version:
         draft.rely_on(workload)
+        if workload.confined and allocation.node:
+            draft.rely_on(draft.view.nodes[allocation.node])
         current = replace(allocation, version=version, digest=digest, resources=resources)
         draft.write(
             "update", "done", f"takes version {version} without a restart", current, cause=workload.trace

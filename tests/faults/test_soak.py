@@ -18,6 +18,7 @@ NOTICED_BY = {
     "bounds": ("rule 2,", "rule 7, one budget", "rule 8,"),
     "waits-for": "one copy of a stop-first slot",
     "emergency": "rule 9,",
+    "trust": "only an admin's work",
     "assignment-order": "rule 9, agents keep their work",
 }
 

@@ -179,7 +179,7 @@ def group_counts(world):
     counts = {}
     for workload in world.view.workloads.values():
         if group := workload.spec.placement.together:
-            fit = Fit(world.view, Need(workload, workload.spec))
+            fit = Fit(world.view, Need(workload, workload))
             members = group_members(fit, replicas_staying(fit))
             counts[group] = {node: members[row] for node, row in fit.fleet.rows.items() if members[row]}
     return counts

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from trimtab.model.records import Node
 from trimtab.model.units import from_units
+from trimtab.policy.trust import caveat
 
 from ..access import Caller, TheCaller, needs
 from ..cluster import Cluster, TheCluster
@@ -71,6 +72,7 @@ def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) ->
         "name": node.name,
         "state": _state(node),
         "reason": node_reason(caller, node),
+        "caveat": caveat(node),
         "pool": node.pool,
         "loads": {resource: _load(cluster, node, resource)._asdict() for resource in resources},
         "count": cluster.view.live_on.count(node.name),

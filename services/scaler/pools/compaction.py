@@ -164,7 +164,7 @@ class Layout:
             if key not in self._allowed:
                 workload = self._view.workloads[allocation.workload_id]
                 fit, label = (
-                    Fit(self._view, Need(workload, self._view.spec_of(allocation))),
+                    Fit(self._view, Need(workload, self._view.version_of(allocation))),
                     workload.spec.placement.spread,
                 )
                 eligible = fit.eligible()
@@ -232,8 +232,9 @@ def _repack(layout: Layout) -> Ints:
     homes, alike = layout.homes.copy(), dict[str, list[int]]()
     for row, node in enumerate(layout.nodes):
         if not layout.pinned[row]:
+            takes = node.features, bool(node.isolation_fault), node.document_level
             alike.setdefault(
-                str((sorted(node.capacity.items()), sorted(node.labels.items()), node.features)), []
+                str((sorted(node.capacity.items()), sorted(node.labels.items()), takes)), []
             ).append(row)
     for rows in alike.values():
         items, capacity = np.flatnonzero(np.isin(layout.homes, rows)), layout.room[rows].min(axis=0)

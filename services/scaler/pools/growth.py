@@ -8,11 +8,11 @@ import numpy as np
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.names import natural_order
-from trimtab.model.records import Allocation, Pool, Workload, replace
+from trimtab.model.records import Allocation, Pool, Version, Workload, replace
 from trimtab.placement.fit import Fit, Need
 from trimtab.placement.packing import Size, Space, in_units, size_of
 from trimtab.placement.prospects import is_outdated
-from trimtab.policy import machines
+from trimtab.policy import machines, trust
 from trimtab.policy.shares import Holdings
 from trimtab.policy.volumes import pinned_to
 from trimtab.policy.waiting import NO_ROOM, held_back, occupied_slots
@@ -145,10 +145,10 @@ def _items(
     for version in sorted(set(versions.values())):
         if not (kept := view.versions.get(f"{workload.uid}/{version}")):
             continue
-        need = Need(workload, kept.spec)
+        need = Need(workload, kept)
         zones = members.zones_that_hold(view, pool, need)
         # Where there is room, the allocator has yet to take its turn.
-        if not zones or Fit(view, need) or _new_node_would_not_help(view, pool, zones):
+        if not zones or Fit(view, need) or _new_node_would_not_help(view, pool, zones, kept):
             continue
         size, rules = size_of(workload, kept.spec)
         holdings, more = view.mirror(Holdings), _promised(view, workload)
@@ -175,13 +175,14 @@ def _promised(view: View, workload: Workload) -> Counter[str]:
     return promised
 
 
-def _new_node_would_not_help(view: View, pool: Pool, zones: Zones) -> bool:
+def _new_node_would_not_help(view: View, pool: Pool, zones: Zones, version: Version) -> bool:
     """An empty node of this very template has no room for it, so real ones are not what the pool declares."""
     return any(
         machine.zone in zones
         and not is_outdated(pool, machine)
         and (node := view.nodes.get(machine.name)) is not None
         and node.takes_work
+        and not trust.refusal(node, version)
         and not members.work_on(view, node.name)
         for machine in view.machines_of[pool.name]
     )

@@ -37,7 +37,7 @@ def room_on_new_node(view: View, pool: Pool) -> Size:
     """Its capacity, less the system replicas that it will get."""
     room = Counter(in_units(pool.spec.node.resources))
     for workload in view.workloads_of_type["system"]:
-        if zones_that_hold(view, pool, Need(workload, workload.spec)):
+        if zones_that_hold(view, pool, Need(workload, workload)):
             room.subtract(in_units(workload.spec.resources))
     return dict(room)
 
@@ -56,6 +56,4 @@ def zones_to_keep(view: View, pool: Pool) -> set[str | None]:
         for w in view.workloads_spread_over["zone"]
         if view.live_of.count(w.workload_id) and w.spec.type != "system"
     )
-    return {
-        zone for workload in spreading for zone in zones_that_hold(view, pool, Need(workload, workload.spec))
-    }
+    return {zone for workload in spreading for zone in zones_that_hold(view, pool, Need(workload, workload))}

@@ -174,7 +174,7 @@ def _show_nodes(nodes: list[NodeRow]) -> None:
             *[_gpus_booked(node)] * with_gpus,
             node["pool"],
             _pairs(node["labels"]),
-            "; ".join(filter(None, (_maintenance(node), node["reason"]))),
+            "; ".join(filter(None, (_maintenance(node), node["reason"], node.get("caveat")))),
         )
         for node in nodes
     ]

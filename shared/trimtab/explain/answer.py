@@ -16,6 +16,7 @@ from .nodes import of_node
 from .operations import noun, of_open, route
 from .rollout import of_rollout
 from .running import of_running, of_unsettled
+from .trust import of_limited_replicas, of_nodes_left_out
 from .waiting import of_waiting
 
 Kind = Literal["workload", "allocation", "operation", "node"]
@@ -97,6 +98,7 @@ def _of_replicas(
     case: Case, workload: Workload, live: Sequence[Allocation], operations: Sequence[Operation]
 ) -> Iterator[Finding]:
     yield from of_waiting(case, workload, (a for a in live if a.state == "pending"))
+    yield from of_limited_replicas(case, workload, live)
     up = [a for a in live if a.state != "pending" and not (a.restarts and is_restarting(case, a))]
     yield from of_unsettled(case, (a for a in up if not a.healthy))
     if healthy := [a for a in up if a.healthy]:
@@ -115,10 +117,10 @@ def _workload(case: Case, workload: Workload) -> Explanation:
         *_of_replicas(case, workload, live, operations),
         *(finding("info", "notice", f"the {n.author} says: {n.text}") for n in view.notices_of[workload_id]),
     ]
+    system = workload.spec.type == "system"
+    found += of_nodes_left_out(case, workload) if system else ()
     if not status.desired:
-        why = (
-            "no ready node meets its requirements" if workload.spec.type == "system" else "it is scaled to 0"
-        )
+        why = "no ready node meets its requirements" if system else "it is scaled to 0"
         found.append(finding("info", "size", f"no replica is wanted: {why}"))
     elif status.status == "complete":
         found.append(finding("ok", "complete", "every slot has completed"))

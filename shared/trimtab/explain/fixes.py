@@ -13,6 +13,7 @@ from ..placement.fit import Fit
 from ..placement.fleet import Floats, Mask
 from ..policy.shares import Holdings
 from .case import Case, fix, listed
+from .trust import ways_onto
 
 _MIB = 2**20
 # A replica that is cut to less than this share of what it asked for is no longer the same replica.
@@ -44,6 +45,9 @@ def of_nodes(case: Case, fit: Fit, among: Mask) -> Iterator[Fix]:
     yield from openings.values()
     if fit.need.spec.image and (nodes := fit.but_for("engine") & among).any():
         yield fix(f"start a container engine on {best_of(fit, nodes)}, and restart its agent")
+    for obstacle in ("trust", "agent"):
+        if (nodes := fit.but_for(obstacle) & among).any():
+            yield from ways_onto(case.view.nodes[best_of(fit, nodes)], fit.need.version)
 
 
 def way_to_open(case: Case, node: Node) -> Fix | None:
@@ -132,7 +136,8 @@ def _what_is_free(fit: Fit, row: int) -> dict[str, int | float]:
 
 
 def _fits(fit: Fit, spec: WorkloadSpec, among: Mask) -> bool:
-    return bool((Fit(fit.view, replace(fit.need, spec=spec)).nodes & among).any())
+    need = replace(fit.need, version=replace(fit.need.version, spec=spec))
+    return bool((Fit(fit.view, need).nodes & among).any())
 
 
 def limits_in_the_way(fit: Fit, count: int) -> dict[str, dict[str, int | float]]:

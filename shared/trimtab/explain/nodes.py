@@ -10,12 +10,14 @@ from .case import FEW, Case, counted, finding, fix, listed, name_of, some, span
 from .fixes import way_to_open
 from .operations import of_open
 from .running import overload
+from .trust import of_limited_node
 from .usage import node_load
 
 
 def of_node(case: Case, node: Node) -> Iterator[Finding]:
     view = case.view
     yield _state(case, node)
+    yield from of_limited_node(node)
     if node.avoided_until:
         # The reason quotes a failure, which may be any tenant's.
         title = (

@@ -62,12 +62,12 @@ def _without_destination(case: Case, group: Sequence[Operation]) -> Finding | No
     if not originals or originals[0].finished or not (workload := view.workload_of(originals[0])):
         return None
     original, moving = originals[0], first.kind != "replace"
-    spec = view.spec_of(original) if moving else workload.spec
-    if moving and spec.pins:
+    version = view.version_of(original) if moving else workload
+    if moving and version.spec.pins:
         return None
     stays = workload.spec.type == "system" or workload.spec.move == "never"
     only, without = original.node if stays else first.target, () if moving else (original,)
-    if fit := Fit(view, Need(workload, spec, only=only, leaving=original, without=without)):
+    if fit := Fit(view, Need(workload, version, only=only, leaving=original, without=without)):
         return None
     result = no_room(case, fit, originals, moving=moving)
     what = f"moving {name_of(workload)} off {original.node}" if moving else f"version {workload.version}"

@@ -11,6 +11,7 @@ from ..model.units import from_units
 from ..placement.fit import Fit, Need, Obstacle
 from ..placement.fleet import Mask
 from ..placement.prospects import Prospects
+from ..policy import trust
 from ..policy.shares import Overrun
 from ..policy.status import NEVER_FITS
 from . import fixes
@@ -21,6 +22,7 @@ _EVER_FURTHER: tuple[tuple[Obstacle, ...], ...] = (
     ("state",),
     ("size",),
     ("port", "max_per_node"),
+    ("trust", "agent"),
     ("label", "engine"),
     ("size", "state", "port", "max_per_node"),
     get_args(Obstacle),
@@ -107,12 +109,16 @@ def _ask_pools(case: Case, fit: Fit, result: Finding, subject: str) -> None:
     if named and named not in view.pools:
         result["details"].append(f"There is no pool {named}.")
     prospects = view.mirror(Prospects).view
-    new = Fit(prospects, Need(fit.need.workload, fit.need.spec))
+    new = Fit(prospects, Need(fit.need.workload, fit.need.version))
     suited = {node.pool for name, node in prospects.nodes.items() if new.nodes[new.fleet.rows[name]]}
     unsuited = {node.pool: name for name, node in prospects.nodes.items() if node.pool not in suited}
     for pool_name, node in list(unsuited.items())[:FEW]:
         if named in (None, pool_name):
             result["details"].append(f"Even {node} would not do: {'; '.join(new.obstacles_on(node))}.")
+            if trust.refusal(prospects.nodes[node], fit.need.version):
+                result["details"].append(
+                    f"The last node of {pool_name} said so. The pool tries again once its document changes."
+                )
     for pool in (pool for name, pool in sorted(view.pools.items()) if name in suited):
         if pool.failures:
             result["details"].append(_failing(case, pool))

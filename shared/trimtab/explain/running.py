@@ -83,9 +83,8 @@ def _afresh(case: Case, workload: Workload, allocation: Allocation) -> str:
     spec = case.view.spec_of(allocation)
     if spec.type == "system" or spec.pins:
         return ""
-    choice = choose(
-        Fit(case.view, Need(workload, spec, leaving=allocation, without=(allocation,))), case.settings
-    )
+    need = Need(workload, case.view.version_of(allocation), leaving=allocation, without=(allocation,))
+    choice = choose(Fit(case.view, need), case.settings)
     if not choice:
         return "Were it placed now, no node would take it."
     again = " again" * (choice.node == allocation.node)

@@ -93,7 +93,8 @@ def _examine(case: Case, workload: Workload, group: Sequence[Allocation], occupi
         )
     if _machine_is_coming(case, first):
         return _on_order(case, group)
-    fit = Fit(view, Need(workload, view.spec_of(first), only=_only(case, workload, first), waiting=first))
+    only = _only(case, workload, first)
+    fit = Fit(view, Need(workload, view.version_of(first), only=only, waiting=first))
     if not (choice := choose(fit, case.settings)):
         return no_room(case, fit, group)
     details = [

@@ -19,6 +19,8 @@ class NodeRow(TypedDict):
     address: str
     agent_version: str
     features: list[str]
+    # Why it does not keep tenants apart, and what follows from that. Empty for most nodes.
+    caveat: str
     capacity: dict[str, int | float]
     booked: dict[str, int | float]
     # Empty while the node's stats are not fresh.

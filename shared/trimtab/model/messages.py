@@ -193,6 +193,8 @@ class TaskStatus(Part):
 ISOLATION = "isolation"
 # The operator has named one user for the processes of all tenants.
 SHARED_USER = "shared-user"
+# It runs no processes, and its engine keeps containers apart.
+CONTAINERS_ONLY = "containers-only"
 
 
 class NodeFacts(Part):
@@ -204,6 +206,8 @@ class NodeFacts(Part):
     features: list[str] = Field(default_factory=list)
     # With neither of the last two: why it cannot keep tenants apart.
     isolation_fault: str = ""
+    # Up to which level its agent reads documents: see `document_levels`.
+    document_level: int = Field(default=0, ge=0, lt=2**31)
 
 
 class Report(Standing):

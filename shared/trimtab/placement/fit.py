@@ -12,9 +12,12 @@ from msgspec import Struct
 from ..ledger.charges import per_card, quota_used
 from ..ledger.draft import Draft
 from ..ledger.view import View
-from ..model.records import Allocation, AllocationState, Offer, Workload, replace
+from ..model.document_levels import DOCUMENT_LEVEL, fields_above, level_needed
+from ..model.messages import CONTAINERS_ONLY
+from ..model.records import Allocation, AllocationState, Offer, Version, Workload, replace
 from ..model.spec import WorkloadSpec
 from ..model.units import CARD, format_amount, from_units, to_units
+from ..policy import trust
 from ..policy.shares import Holdings, Overrun
 from ..policy.status import NEVER_FITS
 from ..policy.volumes import pinned_to
@@ -31,8 +34,8 @@ class Need(Struct, frozen=True):
 
     # Its placement rules hold for every version.
     workload: Workload
-    # The version to be run, whose resources and ports are booked.
-    spec: WorkloadSpec
+    # The version to be run, whose resources and ports are booked. A workload stands for its current one.
+    version: Version | Workload
     only: str | None = None
     # The allocation that it takes over from.
     leaving: Allocation | None = None
@@ -41,8 +44,12 @@ class Need(Struct, frozen=True):
     # Its own record, if it has one: room that is being kept for it is no obstacle.
     waiting: Allocation | None = None
 
+    @property
+    def spec(self) -> WorkloadSpec:
+        return self.version.spec
 
-Obstacle = Literal["pin", "label", "engine", "size", "state", "max_per_node", "port"]
+
+Obstacle = Literal["pin", "label", "engine", "trust", "agent", "size", "state", "max_per_node", "port"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +112,7 @@ class Fit:
             )
         causes, prospects = self._causes(), self.view.mirror(Prospects).view
         if prospects.nodes and not self.need.only:
-            if new_node := Fit(prospects, Need(self.need.workload, self.need.spec)):
+            if new_node := Fit(prospects, Need(self.need.workload, self.need.version)):
                 return "; ".join([*causes, "it waits for a pool that is below its max to add a node"])
             causes += new_node._causes()
         if not causes and not self._considered.any():
@@ -190,8 +197,13 @@ class Fit:
                 "engine", fleet.features["containers"] > 0, lambda _: "no container engine", lasting=True
             )
         else:
-            takes_processes = fleet.features["containers-only"] == 0
+            takes_processes = fleet.features[CONTAINERS_ONLY] == 0
             yield _Filter("engine", takes_processes, lambda _: "runs only containers", lasting=True)
+        if need.version.confined:
+            yield _Filter("trust", ~fleet.admins_only, lambda _: trust.ADMINS_ONLY, lasting=True)
+        if fleet.levels_behind.any() and (level := level_needed(need.spec)):
+            reads_it = fleet.levels_behind <= DOCUMENT_LEVEL - level
+            yield _Filter("agent", reads_it, self._unknown_fields, lasting=True)
         for resource, asked in self.asked.items():
             capacity = fleet.capacity[resource]
             yield _Filter(
@@ -262,6 +274,10 @@ class Fit:
         for address in self.fleet.addresses_using.get(port, {}).keys() - vacated:
             free[list(self.fleet.rows_at.get(address, ()))] = False
         return free
+
+    def _unknown_fields(self, refused: Mask) -> str:
+        oldest = DOCUMENT_LEVEL - int(self.fleet.levels_behind[refused].max())
+        return trust.too_old_for(fields_above(oldest, self.need.spec))
 
     def _states(self, refused: Mask) -> str:
         nodes = (self.view.nodes[self.fleet.names[row]] for row in np.flatnonzero(refused))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..ledger.charges import books_the_same, per_card
 from ..ledger.view import View
+from ..model.document_levels import DOCUMENT_LEVEL
 from ..model.records import Allocation, Node, Offer, Record, Workload
 from ..model.units import CARD, to_units
 
@@ -99,6 +100,9 @@ class Fleet:
         self.exists: Mask = np.zeros(0, np.bool_)
         self.ready: Mask = np.zeros(0, np.bool_)
         self.avoided: Mask = np.zeros(0, np.bool_)
+        self.admins_only: Mask = np.zeros(0, np.bool_)
+        # By how many levels of documents each node's agent is behind this release.
+        self.levels_behind: Ints = np.zeros(0, np.int64)
         self.allocations: Ints = np.zeros(0, np.int64)
         # Replicas that hold resources, and those of them that are staying.
         self.holding, self.staying = Tallies(), Tallies()
@@ -202,6 +206,8 @@ class Fleet:
         row = self._row(node.name)
         self.exists[row], self.ready[row] = present, present and node.takes_work
         self.avoided[row] = present and node.avoided_until is not None
+        self.admins_only[row] = present and bool(node.isolation_fault)
+        self.levels_behind[row] = max(DOCUMENT_LEVEL - node.document_level, 0) if present else 0
         if not present:
             self.capacity.clear_row(row)
             self.labels.clear_row(row)
@@ -247,3 +253,5 @@ class Fleet:
         self._cards = np.pad(self._cards, ((0, by), (0, 0)))
         self.exists, self.ready = np.pad(self.exists, (0, by)), np.pad(self.ready, (0, by))
         self.avoided, self.allocations = np.pad(self.avoided, (0, by)), np.pad(self.allocations, (0, by))
+        self.admins_only = np.pad(self.admins_only, (0, by))
+        self.levels_behind = np.pad(self.levels_behind, (0, by))

@@ -2,6 +2,7 @@
 
 from ..ledger.transaction import Snapshot
 from ..ledger.view import View
+from ..model.document_levels import DOCUMENT_LEVEL
 from ..model.records import Machine, Node, Pool, Record
 
 
@@ -27,6 +28,8 @@ class Prospects:
                     capacity=pool.spec.node.resources,
                     labels=pool.spec.labels_in(zone),
                     features=("containers",) * pool.spec.node.containers,
+                    isolation_fault=pool.isolation_fault,
+                    document_level=level_of(pool),
                     address=prospect_name(pool, zone),
                     since=0,
                 )
@@ -36,6 +39,11 @@ class Prospects:
             ]
             self._view = View(Snapshot(self._real.position, nodes, {}, {}))
         return self._view
+
+
+def level_of(pool: Pool) -> int:
+    """Until one of its nodes has spoken, their agents are taken to be of this release."""
+    return DOCUMENT_LEVEL if pool.document_level is None else pool.document_level
 
 
 def zones_of(pool: Pool) -> list[str | None]:

@@ -220,7 +220,7 @@ def _why_unwanted(view: View, workload: Workload | None, node: str, held: HeldTa
 
 def _wants(view: View, workload: Workload, slot: str, node: str) -> bool:
     if workload.spec.type == "system":
-        return slot == node and meets_requirements(workload.spec, view.nodes[node])
+        return slot == node and meets_requirements(workload, view.nodes[node])
     if (named := versions.slots_for_now(workload)) is not None:
         return slot in named
     roster, size = view.rosters.get(workload.workload_id), versions.size_for_now(workload)

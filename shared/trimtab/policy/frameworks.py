@@ -25,7 +25,13 @@ _LONGEST_REFUSE_S = 365 * 86400.0
 
 
 def register(
-    draft: Draft, tenant: str, name: str, minimum: Amounts | None = None, cause: str = ""
+    draft: Draft,
+    tenant: str,
+    name: str,
+    minimum: Amounts | None = None,
+    cause: str = "",
+    *,
+    confined: bool = False,
 ) -> Framework:
     """Also how it reconnects. Its tasks, and whether it is muted, stay as they were."""
     old = draft.view.frameworks.get(f"{tenant}/{name}")
@@ -33,6 +39,7 @@ def register(
         old or Framework(tenant=tenant, name=name, created_at=draft.now),
         connected=True,
         minimum=minimum or {},
+        confined=confined,
     )
     if new != old:
         draft.write(
@@ -138,7 +145,7 @@ def _launch(draft: Draft, offer: Offer, task: WorkloadSpec, cause: str, confined
     )
     workload = view.workloads[task.id]
     new = lifecycle.new_allocation(draft, workload, "0", reason)
-    if not (fit := Fit(view, Need(workload, task, only=offer.node, waiting=new))):
+    if not (fit := Fit(view, Need(workload, workload, only=offer.node, waiting=new))):
         raise Conflict(f"{task.id} does not fit the offer's node: {fit.explain()}")
     if why := held_back(view, new, occupied_slots(view, workload), draft.now):
         raise Conflict(f"{task.id} cannot start now: {why}")

@@ -2,7 +2,7 @@
 
 from ..ledger.draft import Draft
 from ..ledger.view import View
-from ..model.messages import NodeFacts, Report, TaskStatus
+from ..model.messages import CONTAINERS_ONLY, ISOLATION, SHARED_USER, NodeFacts, Report, TaskStatus
 from ..model.records import FINISHED, Allocation, AllocationState, Node, Operation, Slot, replace
 from . import lifecycle
 from .adoption import take_back
@@ -24,6 +24,8 @@ def record_report(draft: Draft, name: str, report: Report) -> bool:
         _welcome(draft, name, node, report.facts, report.tasks)
     elif report.facts and (described := _described(draft.view, node, report.facts)) != node:
         draft.write("describe", "done", f"{name} has changed", described, source=name)
+    if report.facts:
+        _teach_pool(draft, node, view.nodes[name])
     for status in report.tasks:
         allocation = view.allocations.get(status.id)
         if (
@@ -77,6 +79,7 @@ def _record_reclaiming(draft: Draft, gone: Allocation, reason: str) -> None:
 def _described(view: View, node: Node, facts: NodeFacts) -> Node:
     """Which pool it belongs to is the ledger's to say, and not the agent's."""
     machine = view.machines.get(node.name)
+    takes_any_work = not {ISOLATION, SHARED_USER, CONTAINERS_ONLY}.isdisjoint(facts.features)
     return replace(
         node,
         capacity=facts.capacity,
@@ -85,8 +88,21 @@ def _described(view: View, node: Node, facts: NodeFacts) -> Node:
         address=facts.address,
         agent_version=facts.agent_version,
         features=tuple(sorted(facts.features)),
-        isolation_fault=facts.isolation_fault[:_MAX_REASON_LENGTH],
+        isolation_fault="" if takes_any_work else facts.isolation_fault[:_MAX_REASON_LENGTH],
+        document_level=facts.document_level,
     )
+
+
+def _teach_pool(draft: Draft, before: Node | None, node: Node) -> None:
+    """The pool remembers after its nodes have gone, or it would keep adding more for what they refuse."""
+    machine, pool = draft.view.machines.get(node.name), draft.view.pools.get(node.pool or "")
+    fault, level = node.isolation_fault, node.document_level
+    is_news = not before or (before.isolation_fault, before.document_level) != (fault, level)
+    if is_news and machine and pool and machine.digest == pool.digest:
+        taught = replace(pool, isolation_fault=fault, document_level=level)
+        if taught != pool:
+            reason = f"new nodes of pool {pool.name} are expected to be like {node.name}"
+            draft.write("describe", "done", reason, taught, source=node.name)
 
 
 def _welcome(draft: Draft, name: str, lost: Node | None, facts: NodeFacts, tasks: list[TaskStatus]) -> None:

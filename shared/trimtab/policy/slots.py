@@ -1,16 +1,19 @@
 """Which slots a workload should have."""
 
 from ..ledger.view import View
+from ..model.messages import CONTAINERS_ONLY
 from ..model.records import Node, Workload
-from ..model.spec import WorkloadSpec
+from .trust import is_trusted_with
 
 
-def meets_requirements(spec: WorkloadSpec, node: Node) -> bool:
-    if spec.placement.pool not in (None, node.pool):
+def meets_requirements(workload: Workload, node: Node) -> bool:
+    """An agent that is too old is no part of this: the replica there stays, or waits for the upgrade."""
+    spec = workload.spec
+    if spec.placement.pool not in (None, node.pool) or not is_trusted_with(node, workload):
         return False
     if spec.image and "containers" not in node.features:
         return False
-    if not spec.image and "containers-only" in node.features:
+    if not spec.image and CONTAINERS_ONLY in node.features:
         return False
     return all(node.labels.get(label) in wanted for label, wanted in spec.placement.require.items())
 
@@ -24,7 +27,7 @@ def system_slots(view: View, workload: Workload) -> list[str]:
     return [
         node.name
         for node in view.nodes.values()
-        if (node.state == "ready" or node.name in serving) and meets_requirements(workload.spec, node)
+        if (node.state == "ready" or node.name in serving) and meets_requirements(workload, node)
     ]
 
 

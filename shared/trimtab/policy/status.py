@@ -8,6 +8,7 @@ from ..model.messages import UNENFORCED
 from ..model.names import natural_order
 from ..model.records import Allocation, Slot, Workload
 from .slots import batch_slots, complete_count, desired_count
+from .trust import kept_behind
 from .versions import awaits_promotion, canary_health
 from .waiting import is_shut_in
 
@@ -137,6 +138,10 @@ def _judge(
         )
     if waiting:
         return "converging", f"{_count(waiting)} waiting: {waiting[0].reason}", None
+    for holder in holders if current < len(holders) and not batch else ():
+        if why := kept_behind(view, workload, holder):
+            stays = f"slot {holder.slot} stays at version {holder.version}"
+            return "converging", f"{stays}, as {holder.node} {why}", "failed"
     if batch:
         return "converging", f"{complete} of {desired} complete", None
     if current == len(holders) == desired:

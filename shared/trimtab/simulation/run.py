@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..ledger.draft import Draft
+from ..model.document_levels import DOCUMENT_LEVEL
 from ..model.documents import Document
 from ..model.errors import BadInput, Conflict, NotFound, suggestion
 from ..model.messages import NodeStats, Usage
@@ -131,12 +132,15 @@ class Simulation:
             node.labels,
             features=["containers"] * node.containers + ["containers-only"] * (not node.processes),
             address=node.address,
+            isolation_fault="" if node.isolates else "the scenario says so",
+            document_level=DOCUMENT_LEVEL if node.upgraded else 0,
         )
         if node.state == "cordoned":
             world.change(lambda draft: intents.cordon_node(draft, draft.view.nodes[node.name]))
 
     def _apply(self, documents: list[Document]) -> None:
-        self.world.change(partial(_apply_all, documents=documents))
+        confined = set(self.scenario.written.confined)
+        self.world.change(partial(_apply_all, documents=documents, confined=confined))
 
     def _happen(self, entry: Happening, specs: list[Document]) -> None:
         world, view = self.world, self.world.view
@@ -211,12 +215,13 @@ def _could_be_slot(spec: WorkloadSpec, slot: str) -> bool:
     return spec.type == "system" or (is_number and (spec.type == "service" or int(slot) < spec.count))
 
 
-def _apply_all(draft: Draft, documents: list[Document]) -> None:
+def _apply_all(draft: Draft, documents: list[Document], confined: set[str]) -> None:
     for document in documents:
         if isinstance(document, WorkloadSpec):
             # Simulated replicas are proven as soon as they start.
             update = document.update.model_copy(update={"min_healthy": 0.0})
-            versions.apply_workload(draft, document.model_copy(update={"update": update}))
+            spec = document.model_copy(update={"update": update})
+            versions.apply_workload(draft, spec, confined=spec.id in confined)
         elif isinstance(document, TenantSpec):
             tenants.apply_tenant(draft, document)
         else:
@@ -255,7 +260,7 @@ def _already_running(draft: Draft, entry: Running, workload_id: str | None) -> N
     if any(a.slot == slot for a in view.live_of[workload.workload_id]):
         raise BadInput(f"slot {slot} of {workload.workload_id} is listed twice")
     # It may have drifted from its placement rules or be on a cordoned node, but it cannot overbook.
-    if shortage := Fit(view, Need(workload, workload.spec, only=node.name)).shortage():
+    if shortage := Fit(view, Need(workload, workload, only=node.name)).shortage():
         raise BadInput(f"{workload.workload_id} does not fit on {node.name}: {shortage}")
     new = lifecycle.new_allocation(draft, workload, slot, "")
     placed = booked_on(draft, new, workload.spec, node.name, "running", "it was there at the start")

@@ -7,10 +7,11 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator, model_
 
 from ..model.document_faults import explain
 from ..model.documents import Document, validate_documents
-from ..model.errors import BadInput
+from ..model.errors import BadInput, suggestion
 from ..model.messages import Measure
 from ..model.names import Label, Name
 from ..model.settings import Settings, build_settings
+from ..model.spec import WorkloadSpec
 from ..model.strict import Strict
 from ..model.units import Duration, WrittenAmounts, parse_size
 
@@ -33,6 +34,10 @@ class SimulatedNode(_Part):
     containers: bool = True
     # Whether it takes work that has no image.
     processes: bool = True
+    # Whether it keeps tenants apart, and so takes work that no admin applied.
+    isolates: bool = True
+    # Whether its agent is of this release, and so knows every field.
+    upgraded: bool = True
 
 
 class Running(_Part):
@@ -77,6 +82,8 @@ class Written(_Part):
     without: list[Service] = Field(default_factory=list)
     nodes: list[SimulatedNode] = Field(default_factory=list)
     documents: list[Any] = Field(default_factory=list)
+    # The workloads that somebody other than an admin applies, as TENANT/NAME.
+    confined: list[str] = Field(default_factory=list)
     running: list[Running] = Field(default_factory=list)
     usage: dict[str, Series] = Field(default_factory=dict)
     timeline: list[Happening] = Field(default_factory=list)
@@ -118,6 +125,11 @@ def check_scenario(parsed: object, source: str = "scenario") -> Scenario:
         for number, entry in enumerate(written.timeline)
     ]
     documents = validate_documents(written.documents, f"{source}: documents")
+    known = {each.id for group in (documents, *applied) for each in group if isinstance(each, WorkloadSpec)}
+    for number, name in enumerate(written.confined):
+        if name not in known:
+            hint = suggestion(name, known) or "; write TENANT/NAME"
+            raise BadInput(f"{source}: confined[{number}]: no document defines the workload {name!r}{hint}")
     return Scenario(source, written, steps, settings, documents, applied)
 
 

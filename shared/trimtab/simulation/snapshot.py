@@ -6,6 +6,7 @@ from itertools import chain, count, islice
 from typing import Any
 
 from ..ledger.view import View
+from ..model.document_levels import DOCUMENT_LEVEL
 from ..model.messages import NodeStats
 from ..model.names import natural_order
 from ..model.records import Allocation, Node, Pool, Workload
@@ -57,6 +58,7 @@ def take_snapshot(view: View, settings: Settings, stats: Mapping[str, NodeStats]
             *(_pool(pool) for _, pool in sorted(view.pools.items())),
             *(_document(view, view.workloads[name], list(wanted)) for name, wanted in slots.items()),
         ],
+        "confined": [name for name in slots if view.workloads[name].confined],
         "running": [{"workload": a.workload_id, "slot": a.slot, "node": a.node} for a in placed],
         "usage": {
             f"{a.workload_id}:{a.slot}": _series(used.cpu, used.memory)
@@ -83,6 +85,8 @@ def _node(view: View, node: Node) -> Json:
         "state": "ready" if node.takes_work else "cordoned",
         "containers": "containers" in node.features,
         "processes": "containers-only" not in node.features,
+        "isolates": not node.isolation_fault,
+        "upgraded": node.document_level >= DOCUMENT_LEVEL,
     } | ({"pool": node.pool} if node.pool in view.pools else {})
 
 

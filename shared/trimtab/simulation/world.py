@@ -8,11 +8,13 @@ from ..ledger.draft import Draft, SeededSource
 from ..ledger.in_memory import MemoryLedger
 from ..ledger.transaction import Refused
 from ..ledger.view import View
+from ..model.document_levels import DOCUMENT_LEVEL
 from ..model.errors import TrimtabError
 from ..model.messages import NodeFacts, NodeStats, Report, TaskStatus
 from ..model.records import Allocation, Machine, NodeKey, Record
 from ..model.settings import Settings
 from ..model.units import Amounts
+from ..placement.prospects import level_of
 from ..policy import lifecycle, machines
 from ..policy.base import Driver, Sample
 from ..policy.reports import record_report
@@ -73,6 +75,8 @@ class World:
         tasks: Iterable[TaskStatus] = (),
         features: Iterable[str] = (),
         address: str | None = None,
+        isolation_fault: str = "",
+        document_level: int = DOCUMENT_LEVEL,
     ) -> None:
         """A node joins, or a lost one returns with the `tasks` that it still has."""
         facts = NodeFacts(
@@ -81,6 +85,8 @@ class World:
             address=address or name,
             agent_version="simulated",
             features=list(features),
+            isolation_fault=isolation_fault,
+            document_level=document_level,
         )
 
         def admit(draft: Draft) -> None:
@@ -153,8 +159,14 @@ class World:
         return bool(orders)
 
     def deliver(self, machine: Machine) -> None:
-        containers = self.view.pools[machine.pool].spec.node.containers
-        self.join(machine.name, machine.capacity, features=["containers"] * containers)
+        pool = self.view.pools[machine.pool]
+        self.join(
+            machine.name,
+            machine.capacity,
+            features=["containers"] * pool.spec.node.containers,
+            isolation_fault=pool.isolation_fault,
+            document_level=level_of(pool),
+        )
 
     def _answer_all(self, draft: Draft) -> None:
         for allocation_id in list(self._unanswered):

@@ -39,10 +39,12 @@ _LIMITED = TenantSpec.model_validate({"name": "lab", "limit": {"cpu": 2.5}})
 
 
 @cache
-def document(name, size, release, broken=False):
+def document(name, size, release, broken=False, grace="1s"):
     fields = {"name": name, "command": [f"release-{release}"], **WORKLOADS[name]}
-    fields["disruption"] = {"grace": "1s", **fields.get("disruption", {})}
+    fields["disruption"] = {"grace": grace, **fields.get("disruption", {})}
     fields["update"] = {"deadline": "12s", "min_healthy": "500ms", **fields.get("update", {})}
+    if release % 3 == 2:
+        fields["limits"] = {"processes": 100}
     if "slots" in fields:
         fields["slots"] = [f"cam-{number}" for number in range(size)]
     elif fields.get("type") != "system" and "autoscale" not in fields:
@@ -123,9 +125,11 @@ class Client:
             )
 
     def _write(self, spec, deleting=None):
+        confined = self._cluster.mixed and self._chance.random() < 0.5
+
         def change(draft):
             if spec:
-                versions.apply_workload(draft, spec)
+                versions.apply_workload(draft, spec, confined=confined)
             else:
                 intents.delete_workload(draft, _find(draft, "workloads", deleting.id))
 
@@ -155,7 +159,9 @@ class Client:
     def _scale(self):
         if workload := self._pick([w for w in self._view.workloads.values() if not w.framework]):
             release = int(workload.spec.command[0].removeprefix("release-"))
-            self._write(document(workload.workload, self._chance.randint(0, 3), release))
+            # Another grace makes a version that replicas take in place.
+            grace = self._chance.choice(("1s", "900ms"))
+            self._write(document(workload.workload, self._chance.randint(0, 3), release, grace=grace))
 
     def _delete(self):
         if workload := self._pick(list(self._view.workloads.values())):

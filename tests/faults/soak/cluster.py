@@ -9,6 +9,7 @@ from itertools import count
 from trimtab.ledger.draft import SeededSource
 from trimtab.ledger.in_memory import MemoryLedger
 from trimtab.ledger.transaction import Deposed, Refused
+from trimtab.model.document_levels import DOCUMENT_LEVEL
 from trimtab.model.messages import NodeFacts, Usage
 from trimtab.model.records import NodeKey
 from trimtab.model.settings import build_settings
@@ -22,6 +23,7 @@ from .rules import Rules
 from .timeline import Timeline
 
 GiB = 2**30
+CANNOT_ISOLATE = {"isolation_fault": "its kernel is too old"}
 
 # Waits of minutes and hours are cut to seconds. Leases, heartbeats and `lost_after` keep their defaults.
 SETTINGS = build_settings(
@@ -59,6 +61,8 @@ class Cluster:
         self.lost_replies, self.slow_commits = 0.0, 0.0
         # Processes that use far more than they booked, by pid.
         self.hot, self.pids = set(), count(100)
+        # Some nodes have an old agent or cannot keep tenants apart, and some work minds that.
+        self.mixed = self.chance.random() < 0.4
         self.agents = {}
         self.apis = [Api(self, "api", number) for number in (1, 2)]
         self.registrars = [Registrar(self, "registrar", number) for number in (1, 2)]
@@ -111,6 +115,9 @@ class Cluster:
 
     def add_machine(self, name, capacity, labels, pooled=False):
         facts = NodeFacts(capacity=capacity, labels=labels, address=name, agent_version="simulated")
+        facts.document_level = DOCUMENT_LEVEL
+        if self.mixed and not pooled and self.chance.random() < 0.4:
+            facts = facts.model_copy(update=self.chance.choice(({"document_level": 0}, CANNOT_ISOLATE)))
         agent = self.agents[name] = Agent(self, name, facts)
         self.timeline.after(self.chance.uniform(0.1, 1.5), self._join, agent, pooled)
 

@@ -2,6 +2,10 @@
 
 from itertools import count
 
+from trimtab.model.document_levels import DOCUMENT_LEVEL
+
+from .cluster import CANNOT_ISOLATE
+
 # A record dated ahead holds up whatever waits on it for that long, so this stays within the time to converge.
 _FURTHEST_AHEAD_S = 20.0
 _FURTHEST_BEHIND_S = 3600.0
@@ -32,6 +36,14 @@ class Faults:
             program.traps.clear()
         for number in list(self._cures):
             self._cure(number)
+        for agent in cluster.agents.values():
+            self._upgrade(agent, {"isolation_fault": ""})
+
+    def _upgrade(self, agent, isolation):
+        facts = agent.facts.model_copy(update={"document_level": DOCUMENT_LEVEL, **isolation})
+        if facts != agent.facts:
+            agent.facts = facts
+            agent.reconnected()
 
     def _strike(self):
         if self._raging:
@@ -143,6 +155,14 @@ class Faults:
         for agent in self._agents():
             agent.kill()
             self._lasting("agent restart", [agent], 10, lambda agent=agent: self._restart(agent))
+
+    def _fault_upgrade(self):
+        """The new agent may find that it cannot keep tenants apart, or that it now can."""
+        for agent in self._agents() if self._cluster.mixed else ():
+            if agent.facts.labels:
+                agent.kill()
+                self._upgrade(agent, self._chance.choice((CANNOT_ISOLATE, {"isolation_fault": ""})))
+                self._lasting("agent upgrade", [agent], 3, lambda agent=agent: self._restart(agent))
 
     def _fault_agent_pause(self):
         for agent in self._agents():

@@ -4,6 +4,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from trimtab.ledger.in_memory import MemoryLedger
+from trimtab.placement.fleet import Fleet
 from trimtab.policy import lifecycle, silence
 
 from . import agent
@@ -19,6 +20,16 @@ def _never_wait():
     return patch.object(lifecycle, "recover", lambda *facts, may_return: recover(*facts, may_return=False))
 
 
+def _trust_every_node():
+    update = Fleet.update
+
+    def forgetful(fleet, old, new):
+        update(fleet, old, new)
+        fleet.admins_only[:] = False
+
+    return patch.object(Fleet, "update", forgetful)
+
+
 # Each returns a context in which that guard is gone.
 GUARDS = {
     "fencing": lambda: _ledger_ignores(lambda transaction, lease: (transaction, None)),
@@ -26,5 +37,6 @@ GUARDS = {
     "bounds": lambda: _ledger_ignores(lambda transaction, lease: (replace(transaction, bounds={}), lease)),
     "waits-for": _never_wait,
     "emergency": lambda: patch.object(silence, "_EMERGENCY_NODES", 10**6),
+    "trust": _trust_every_node,
     "assignment-order": lambda: patch.object(agent, "refusal", lambda *positions: None),
 }

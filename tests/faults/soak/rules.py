@@ -129,10 +129,26 @@ class Rules:
             require(len(holders) == 1, "rule 2, a slot has one holder", f"{holders} hold {new.slot}")
         if new.holds_resources and not (old and old.node == new.node):
             self._booked(new)
+        if new.wanted and new.node and (_orders(old) != _orders(new) if old else not new.adopts):
+            self._given(new)
         if old and old.holds_slot and new.state == "stopping":
             self._stopped(entry, new)
         if new.state == "stopping" or new.adopts in self._told_to_stop:
             self._told_to_stop.add(new.id)
+
+    def _given(self, new):
+        node, version = self.view.nodes[new.node], self.view.version_of(new)
+        self._cluster.tally["tenants' own versions given to nodes"] += version.confined
+        require(
+            not (version.confined and node.isolation_fault),
+            "only an admin's work where tenants are not apart",
+            f"{node.name} was given version {version.version} of {new.workload_id}",
+        )
+        require(
+            node.document_level or "processes" not in version.spec.limits,
+            "an agent is sent only what it can read",
+            f"{node.name} was given version {version.version} of {new.workload_id}",
+        )
 
     def _booked(self, new):
         view = self.view
@@ -206,6 +222,10 @@ def published(entry):
         f"revision {entry.position.revision} does not survive publication",
     )
     return heard
+
+
+def _orders(allocation):
+    return allocation.node, allocation.version
 
 
 def _slot_of(process):

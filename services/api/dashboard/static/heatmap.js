@@ -29,6 +29,7 @@ function card(node, resource, measure) {
     h("header", h("span.level", { class: shown[measure] != null && heat(shown[measure] / shown.capacity) }, share(shown, shown[measure])), nodeLink(node.name), node.pool && muted(node.pool), badge(node.state)),
     h(".loads", Object.entries(node.loads).map(([each, load]) => load.capacity > 0 &&
       [muted(resourceName(each)), meter(each, load), h("span", { title: "used" }, share(load, load.used)), h("span.muted", { title: "booked" }, `/ ${share(load, load.booked)}`)])),
+    node.caveat && h("span.muted", { title: node.caveat }, "Does not keep tenants apart"),
     h(".chips",
       node.replicas.map((replica) => chip(replica, node, resource, measure)),
       others > 0 && muted(`+${count(others)}`),

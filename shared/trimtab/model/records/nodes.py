@@ -20,8 +20,10 @@ class Node(Record, frozen=True, kw_only=True):
     pool: str | None = None
     agent_version: str = ""
     features: tuple[str, ...] = ()
-    # Why it cannot keep tenants apart, in its agent's words.
+    # Why it cannot keep tenants apart, in its agent's words. It then takes only what an admin applied.
     isolation_fault: str = ""
+    # Up to which level its agent reads documents.
+    document_level: int = 0
     reason: str = ""
     # When it joined, returned or was lost.
     since: float
@@ -55,6 +57,9 @@ class Pool(Record, frozen=True, kw_only=True):
     failures: int = 0
     reason: str = ""
     not_before: float = 0.0
+    # What the last of its nodes to say so has said, which new ones are then expected to.
+    isolation_fault: str = ""
+    document_level: int | None = None
 
     @property
     def name_in_type(self) -> str:

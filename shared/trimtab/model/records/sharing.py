@@ -28,6 +28,8 @@ class Framework(Record, frozen=True, kw_only=True):
     minimum: Amounts = {}
     muted: bool = False
     connected: bool = True
+    # Somebody other than an admin runs it.
+    confined: bool = False
 
     @property
     def id(self) -> str:

@@ -19,6 +19,7 @@ export function node({ name }) {
     view: ([[row], replicas]) => [
       heading(row.name, { above: h("a", { href: to("fleet") }, "Fleet"), state: row.state, actions: nodeActions(row) }),
       row.reason && h("p.lead", prose(sentence(row.reason))),
+      row.caveat && h("p.lead", prose(sentence(`it ${row.caveat}`))),
       h(".stats", stat("Replicas", count(row.allocations)), Object.keys(row.capacity).map((resource) => load(row, resource))),
       facts({
         Address: row.address,
