@@ -128,12 +128,12 @@ class ContainerRunner:
         images = self._engine.images
         async with images.removing:
             images.used(self._image_name)
-        if not (image := await client.image(self._image_name)):
+        image, tenant = await client.image(self._image_name), self._spec.tenant
+        if not (image and await images.open_to(client, image, tenant, has_run=self._record.runs > 0)):
             await note({})
-            await client.pull(self._image_name, note, registry_login(self._record))
-            if not (image := await client.image(self._image_name)):
+            image = await images.pull(client, self._image_name, tenant, registry_login(self._record), note)
+            if not image:
                 raise EngineRefusal("the download ended early")
-            images.pulled(self._image_name, image["Id"])
         self._image = image
 
     async def start(self, save: Callable[[], Awaitable[None]]) -> None:
