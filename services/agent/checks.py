@@ -1,25 +1,30 @@
 """Makes one health check of a run, of whichever kind its workload asks for."""
 
+import asyncio
+
 from trimtab.model.spec_sections import Health
 
 from . import pauses, probes
 from .driver import CheckFailed, Runner, describe_exit
-from .procfs import uptime_s
+from .listeners import OwnListeners, PortTaken, refuse_earlier_listeners
 from .secrets import mask
 from .state import TaskRecord
 
 _MAX_OUTPUT_LENGTH = 200
 
 
-async def check_once(check: Health, runner: Runner, record: TaskRecord) -> str | None:
+async def check_once(check: Health, runner: Runner, record: TaskRecord, own: OwnListeners) -> str | None:
     """What is wrong, or None for a pass. Raises OSError if the node itself could not make the check."""
+    error, taken = None, False
     try:
-        await (_command(check, runner, record) if check.command else _network(check, runner, record))
+        await (_command(check, runner, record) if check.command else _network(check, runner, record, own))
     except CheckFailed as failure:
-        return mask(record, str(failure))
+        error, taken = mask(record, str(failure)), isinstance(failure, PortTaken)
     except TimeoutError:
-        return f"timed out after {check.timeout:g}s"
-    return None
+        error = f"timed out after {check.timeout:g}s"
+    if record.run:
+        record.run.port_taken = error if error and taken else ""
+    return error
 
 
 async def _command(check: Health, runner: Runner, record: TaskRecord) -> None:
@@ -32,20 +37,22 @@ async def _command(check: Health, runner: Runner, record: TaskRecord) -> None:
         raise CheckFailed(describe_exit(code) + (f": {said}" if said else ""))
 
 
-async def _network(check: Health, runner: Runner, record: TaskRecord) -> None:
+async def _network(check: Health, runner: Runner, record: TaskRecord, own: OwnListeners) -> None:
     assert record.spec
     port = record.spec.port_named(check.tcp or check.port)
     if port not in record.task.ports:
         raise CheckFailed(f"this replica has no port {port!r}")
-    began_s = uptime_s()
-    async with pauses.timeout(check.timeout):
+    async with pauses.timeout(check.timeout) as limit:
         connection, target = await probes.connect(runner.targets(port))
+    left_s = (limit.when() or 0.0) - asyncio.get_running_loop().time()
     with connection:
+        # Before anything is sent, and on the agent's own time.
+        await (refuse_earlier_listeners if record.spec.image else own.confirm)(connection, target)
         record.answered_at = target.host
         if not check.http:
             await probes.confirm_listener(connection, target)
             return
-        async with pauses.timeout(check.timeout - pauses.elapsed_s(began_s)):
+        async with pauses.timeout(left_s):
             status = await probes.http_status(connection, target, check.http)
         await probes.drain(connection)
     if status >= 400:

@@ -70,6 +70,8 @@ class Target:
     # For a port that an engine publishes: the port inside, and a process there if the agent can see one.
     proxied_to: int | None = None
     pid: int | None = None
+    # The inodes of the sockets that listened on the port before the engine did.
+    strangers: tuple[int, ...] = ()
 
 
 class CheckFailed(Exception):

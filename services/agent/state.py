@@ -54,6 +54,8 @@ class AnyRun(BaseModel):
     passed: bool = False
     # Why its health check ends it.
     unhealthy: str = ""
+    # Set if its latest check found another program on its port, which may be why it exits.
+    port_taken: str = ""
     # When the order to stop was first seen.
     ordered_at_uptime_s: float | None = None
     # Set once the agent has begun to end it, so that its exit is not taken for a crash.

@@ -210,6 +210,8 @@ class Supervisor:
         unhealthy, passed = bool(run and run.unhealthy), not (run and check and not run.passed)
         if check and not (passed or unhealthy or batch):
             ended = replace(ended, reason=f"{ended.reason}, before its {check_name(check)} passed")
+        if run and run.port_taken and ended.code != 0 and run.port_taken not in ended.reason:
+            ended = replace(ended, reason=f"{ended.reason}: {run.port_taken}")
         # Dying at once is part of the start; a later crash is a cause of its own.
         parent = self._cause if record.status.state == "starting" or unhealthy or not passed else ""
         self._cause = self._span("exit", parent, reason=ended.reason)

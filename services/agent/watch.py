@@ -10,6 +10,7 @@ from . import pauses
 from .checks import check_once
 from .driver import Runner, Started
 from .health import Standing, after_check, check_name, check_of, pause_s
+from .listeners import OwnListeners
 from .procfs import uptime_s
 from .state import TaskRecord
 
@@ -33,7 +34,7 @@ async def until_unhealthy(
     healthy = record.status.healthy and record.status.pid == started.pid
     standing, check = Standing(passed=run.passed or healthy), check_of(record.spec)
     waiting_for, tell_at_s, hindrance = "", _TELL_AFTER_S, ""
-    passed_at_s = 0.0
+    passed_at_s, own_listeners = 0.0, OwnListeners(runner.pids, record.status.dir or "")
 
     def age_s() -> float:
         return pauses.elapsed_s(started.at_uptime_s)
@@ -49,7 +50,7 @@ async def until_unhealthy(
         else:
             began_s = uptime_s()
             try:
-                error = await check_once(check, runner, record)
+                error = await check_once(check, runner, record, own_listeners)
             except OSError as trouble:
                 if str(trouble) != hindrance:
                     log.warning("task %s: cannot check its health: %s", record.task.id, trouble)

@@ -1,12 +1,14 @@
 """What health checks and failing starts do to a real cluster."""
 
 import json
+import socket
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import Cluster, is_alive, sleeper
+from tests.support.cluster import Cluster, identities, is_alive, sleeper
+from trimtab.local.ports import free_port
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +56,20 @@ def test_apply_fails_on_a_check_that_never_passes(cluster):
     deaf = sleeper("deaf", ports=["http"], health={"tcp": "http", "start_within": "200ms"})
     done = cluster.run("apply", "-f", "-", "--wait", stdin=json.dumps(deaf), status=1)
     assert "health check (TCP port http) did not pass within 0.2s" in done.stdout + done.stderr
+
+
+def test_a_version_whose_fixed_port_another_program_holds_is_rolled_back(cluster):
+    serves = f"exec {sys.executable} -m http.server --bind 127.0.0.1 $PORT_HTTP"
+    good = {"name": "shop", "command": serves, "ports": ["http"], "health": {"tcp": "http"}}
+    good["update"] = {"min_healthy": "0"}
+    cluster.apply(good)
+    before = cluster.wait_running("shop", 1)
+    with socket.create_server(("127.0.0.1", port := free_port()), backlog=999):
+        slow = good | {"command": f"sleep 1; {serves}", "ports": {"http": {"host": port}}}
+        failed = cluster.run("apply", "-f", "-", "--wait", stdin=json.dumps(slow), status=1)
+    assert "version 2 was rolled back to version 1" in failed.stderr
+    assert f"another program holds port {port} on 127.0.0.1" in failed.stderr
+    assert identities(cluster.wait_running("shop", 1)) == identities(before)
 
 
 def test_a_node_on_which_every_start_fails_is_avoided(cluster):
