@@ -91,6 +91,13 @@ class Cluster:
         received_at, stats = self._samples[node]
         return stats if time.monotonic() - received_at < _STATS_FRESH_S else None
 
+    def clock_ahead_s(self, node: str) -> float:
+        """By how much its latest stats were dated ahead of this api's clock; 0 without any."""
+        if node not in self._samples:
+            return 0.0
+        received_at, stats = self._samples[node]
+        return stats.time + (time.monotonic() - received_at) - time.time()
+
 
 async def _cluster(request: Request) -> Cluster:
     cluster: Cluster = request.app.state.cluster

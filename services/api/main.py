@@ -18,6 +18,7 @@ from trimtab.runtime.tls import CertificateFiles, ca_certificate, ca_file, why_u
 from . import (
     allocations,
     audit,
+    checkup,
     collection,
     dashboard,
     discovery,
@@ -66,6 +67,7 @@ _ROUTED = (
     events,
     explaining,
     audit,
+    checkup,
     tokens,
     secrets,
     subscribers,

@@ -87,6 +87,7 @@ _ROUTES = {
         GET /v1/openapi.json getOpenApi Fetch this document
         GET /v1/services listServices List the copies of each service
         GET /v1/audit audit Compare the ledger with itself and with the agents
+        GET /v1/checks checkCluster Check the servers, services and nodes for what would bite later
         GET /v1/snapshot getSnapshot Describe the cluster as a scenario
         GET /v1/backup backUp Copy the ledger
         POST /v1/restore restore Replace the ledger with a backup

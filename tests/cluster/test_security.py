@@ -35,6 +35,7 @@ READING = {
     "GET /v1/volumes",
     *(f"GET /v1/dashboard/{page}" for page in ("fleet", "workloads", "workload", "replicas", "timeline")),
     *(f"GET /v1/{kind}" for kind in ("nodes", "workloads", "allocations", "operations", "events", "pools")),
+    "GET /v1/checks",
     "GET /v1/why",
     "GET /v1/top",
     "GET /v1/allocations/x/logs",

@@ -43,6 +43,7 @@ _SECTIONS = {
         "snapshot": "simulate",
     },
     "Check and recover": {
+        "doctor": "doctor",
         "audit": "upkeep",
         "backup": "recovery",
         "restore": "recovery",

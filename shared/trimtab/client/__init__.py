@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..model.errors import BadInput, Conflict, Denied, NotFound, TrimtabError, Unavailable
 from ..model.explanations import Explanation, Top
+from ..model.findings import Checkup, Finding
 from ..model.listings import (
     AllocationRow,
     Applied,
@@ -48,6 +49,7 @@ __all__ = [
     "AuditReport",
     "Backup",
     "BadInput",
+    "Checkup",
     "Client",
     "Collection",
     "CollectionPreview",
@@ -62,6 +64,7 @@ __all__ = [
     "Exec",
     "Explanation",
     "FieldChange",
+    "Finding",
     "FrameworkRow",
     "Landing",
     "LogPage",

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from ..model.errors import BadInput
 from ..model.explanations import Explanation, Top
+from ..model.findings import Checkup
 from ..model.listings import (
     AllocationRow,
     Applied,
@@ -290,6 +291,10 @@ class Client:
 
     def audit(self) -> AuditReport:
         return cast(AuditReport, self._call("GET", "audit", timeout_s=_SLOW_S))
+
+    def checks(self) -> Checkup:
+        """What would bite the cluster later, with the cures."""
+        return cast(Checkup, self._call("GET", "checks"))
 
     def join_token(self, ttl: str = "1h") -> str:
         return cast(str, self._call("POST", "join-tokens", body={"ttl": ttl})["token"])

@@ -69,6 +69,11 @@ class RedisLedger:
     async def close(self) -> None:
         await self._primary.close()
 
+    async def server_info(self) -> dict[str, object]:
+        """What the primary says of itself."""
+        async with self._primary.reached() as redis:
+            return dict(await redis.info())
+
     async def head(self) -> Position:
         async with self._primary.reached() as redis:
             while not (head := await redis.hgetall(_HEAD)):

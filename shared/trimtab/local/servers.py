@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..model.errors import BadInput, TrimtabError
 from ..model.hosts import check_host, host_and_port, is_loopback
+from ..policy.diagnosis import OLDEST_SERVERS
 from ..runtime.keys import ClusterKeys
 from ..runtime.tls import CertificateFiles
 from .folder import write_private
@@ -14,14 +15,13 @@ from .ports import LOOPBACK
 
 # Debian puts nats-server in /usr/sbin, off a normal user's PATH.
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin")
-_OLDEST = {"redis-server": "7.0", "nats-server": "2.9"}
 
 
 def find_program(name: str) -> str:
     if found := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *_SYSTEM_FOLDERS])):
         return os.path.abspath(found)
     raise TrimtabError(
-        f"{name} is not installed: put version {_OLDEST[name]} or later on PATH "
+        f"{name} is not installed: put version {OLDEST_SERVERS[name]} or later on PATH "
         f"(on Debian or Ubuntu: sudo apt-get install {name})"
     )
 

@@ -22,6 +22,11 @@ def load_policy(name: str) -> Any:
     return _load("trimtab.policies", "policy", name)
 
 
+def load_check(name: str) -> Any:
+    """A function that takes the Settings, and returns its findings about this machine."""
+    return _load("trimtab.checks", "check", name)
+
+
 def provider_names() -> list[str]:
     return sorted(entry_points(group="trimtab.providers").names)
 

@@ -1,0 +1,145 @@
+"""What is wrong with a cluster, from what the api knows of it. Nothing here does I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from trimtab.model.findings import Finding, Severity, of_cluster
+from trimtab.model.messages import ISOLATION, SHARED_USER, CollectionRules, NodeStats
+from trimtab.model.names import natural_order
+from trimtab.model.records import Node
+from trimtab.policy.diagnosis import CLOCK_CURE, SKEW_S, describe_skew, judge_disk, judge_server
+
+_MOST_NAMED = 5
+_ASK_THERE = "run `trimtab doctor machine` there, as the agent's user, for the cause and the cure"
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    node: Node
+    # Neither is known while its stats are not fresh.
+    stats: NodeStats | None = None
+    clock_ahead_s: float = 0.0
+
+
+def _some(names: Sequence[str]) -> str:
+    named = ", ".join(sorted(names, key=natural_order)[:_MOST_NAMED])
+    return f"{named} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else named
+
+
+def _faults(
+    seen: Seen, version: str, rules: CollectionRules
+) -> Iterator[tuple[str, Severity, str, str, str]]:
+    """Each is a check, its status, what is wrong, this node's figure, and the cure."""
+    node, features = seen.node, set(seen.node.features)
+    if node.state == "lost":
+        cure = "start the agent there, or `trimtab node remove` a node that is gone for good"
+        yield "nodes", "warn", "lost", "", cure
+        return
+    if node.agent_version != version:
+        cure = "upgrade the server first, and then each agent; replicas keep running"
+        yield (
+            "versions",
+            "warn",
+            f"the agent is not at the api's version, {version}",
+            node.agent_version,
+            cure,
+        )
+    if "containers-only" not in features:
+        if not {"cpu-limit", "memory-limit"} <= features:
+            yield "cgroups", "warn", "limits and bookings are not all enforced", "", _ASK_THERE
+        if not {ISOLATION, SHARED_USER} & features:
+            yield "isolation", "warn", "tenants are not kept apart", "", _ASK_THERE
+    if not (stats := seen.stats):
+        return
+    if (status := judge_disk(stats.disk_used, stats.inodes_used, rules)) != "ok":
+        what = "the disk is nearly full" if status == "fail" else "the disk is past the limits of collection"
+        figure = f"{stats.disk_used:.0%}, inodes {stats.inodes_used:.0%}"
+        yield (
+            "disk",
+            status,
+            what,
+            figure,
+            "free space there, or drain it; `trimtab gc --dry-run` shows what can go",
+        )
+    if abs(seen.clock_ahead_s) > SKEW_S:
+        yield (
+            "clock",
+            "warn",
+            "the clock differs",
+            f"{describe_skew(seen.clock_ahead_s)} the api's",
+            CLOCK_CURE,
+        )
+
+
+def of_nodes(nodes: Sequence[Seen], version: str, rules: CollectionRules) -> list[Finding]:
+    """One finding for each kind of fault, however many nodes have it."""
+    if not nodes:
+        cure = "start `trimtab agent` on a machine, with a token from `trimtab node token`"
+        return [of_cluster("nodes", "warn", "no node has joined", cure)]
+    faults: defaultdict[tuple[str, Severity, str, str], list[str]] = defaultdict(list)
+    for seen in nodes:
+        for check, status, what, figure, cure in _faults(seen, version, rules):
+            faults[check, status, what, cure].append(seen.node.name + (f" ({figure})" if figure else ""))
+    live = [seen for seen in nodes if seen.node.state != "lost"]
+    measured = sum(seen.stats is not None for seen in live)
+    shared = [seen.node.name for seen in live if SHARED_USER in seen.node.features]
+    well = {
+        "nodes": (len(live), "none is lost"),
+        "versions": (len(live), f"every agent is at {version}"),
+        "cgroups": (len(live), "limits and bookings are enforced"),
+        "isolation": (
+            len(live),
+            f"agent.user is shared on {_some(shared)}" if shared else "tenants are kept apart",
+        ),
+        "disk": (measured, "there is room"),
+        "clock": (measured, f"within {SKEW_S:g} s of the api's"),
+    }
+    findings = []
+    for check, (count, text) in well.items():
+        found = [
+            of_cluster(check, status, f"{what}: {_some(names)}", cure)
+            for (name, status, what, cure), names in faults.items()
+            if name == check
+        ]
+        if found:
+            findings += found
+        elif count:
+            findings.append(of_cluster(check, "ok", f"{text} ({count} of {len(nodes)} nodes checked)"))
+        else:
+            findings.append(of_cluster(check, "skipped", "no node has reported lately"))
+    engines = sum("containers" in seen.node.features for seen in live)
+    return [*findings, of_cluster("engine", "ok", f"{engines} of {len(nodes)} nodes can run images")]
+
+
+def of_services(copies: Sequence[tuple[str, str, str | None]], version: str) -> list[Finding]:
+    """Each copy is a service's name, its state and its version."""
+    findings = []
+    if down := [name for name, state, _ in copies if state == "down"]:
+        cure = "start what is down, and read its log; `trimtab get services` shows each copy"
+        findings.append(of_cluster("services", "fail", f"down: {_some(down)}", cure))
+    if other := sorted({f"{name} ({own})" for name, _, own in copies if own not in (None, version)}):
+        detail = f"not at the api's version, {version}: {_some(other)}"
+        findings.append(of_cluster("services", "warn", detail, "upgrade and restart every service"))
+    if any(state == "unknown" for _, state, _ in copies):
+        findings.append(of_cluster("services", "skipped", "they cannot be heard while NATS is down"))
+    return findings or [of_cluster("services", "ok", f"each one runs, at {version}")]
+
+
+def of_redis(info: Mapping[str, object], now: float) -> list[Finding]:
+    """From its INFO, which answered at `now`."""
+    findings = []
+    if str(info.get("aof_enabled")) == "0":
+        cure = "set `appendonly yes` and `appendfsync always`"
+        findings.append(
+            of_cluster("redis", "fail", "it keeps no append-only file, so a crash loses commits", cure)
+        )
+    if info.get("aof_last_write_status") == "err":
+        findings.append(of_cluster("redis", "fail", "it cannot write its file", "free space on its disk"))
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction" and info.get("maxmemory"):
+        detail = f"it may drop the ledger's keys for room ({policy})"
+        findings.append(of_cluster("redis", "fail", detail, "set `maxmemory-policy noeviction`"))
+    if isinstance(micros := info.get("server_time_usec"), int) and abs(micros / 1e6 - now) > SKEW_S:
+        detail = f"Redis's clock is {describe_skew(micros / 1e6 - now)} the api's"
+        findings.append(of_cluster("clock", "warn", detail, CLOCK_CURE))
+    return [of_cluster("redis", *judge_server("redis-server", str(info.get("redis_version")))), *findings]
