@@ -23,6 +23,7 @@ from trimtab.policy.pressure import Remains, Space, pressure, relief
 from trimtab.runtime.process import run_together, wait_for_event
 
 from . import disk
+from .container_notes import NOTES_FILE
 from .engine import Engine
 from .engine_storage import image_folder
 from .state import LOST_AND_FOUND, TaskRecord
@@ -176,6 +177,9 @@ class Collector:
 
     def _orphans(self) -> list[Path]:
         node = self._node
+        # Their directories are all that tells of them, should the agent be restarted.
+        if node.is_ending_strays:
+            return []
         owned = {LOST_AND_FOUND, *(task.home.name for task in node.tasks.values())}
         owned.update(task.id for task in (node.assignment.tasks if node.assignment else ()))
         return [self._top / name for name in os.listdir(self._top) if name not in owned]
@@ -183,7 +187,7 @@ class Collector:
     async def _remove_orphan(self, path: Path) -> None:
         if await self._in_thread(_is_worked_in, path) or path not in self._orphans():
             return
-        self._found_container |= os.path.lexists(path / "container.json")
+        self._found_container |= os.path.lexists(path / NOTES_FILE)
         await self._in_thread(disk.remove_tree, path, RECORD_FILE)
         log.info("removed %r, which belonged to no task", path.name)
 

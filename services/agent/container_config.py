@@ -2,6 +2,7 @@
 
 import ipaddress
 import posixpath
+import signal
 from collections.abc import Mapping
 from datetime import datetime
 from types import MappingProxyType
@@ -95,7 +96,7 @@ def container_config(
 
 def unenforced(container: Json, limits: Amounts) -> list[str]:
     """An engine discards the limits that its kernel cannot apply."""
-    fields = {"cpu": "CpuQuota", "memory": "Memory"}
+    fields = {"cpu": "CpuQuota", "memory": "Memory", "processes": "PidsLimit", "open_files": "Ulimits"}
     return [name for name in limits if not container["HostConfig"].get(fields[name])]
 
 
@@ -104,14 +105,21 @@ def network_address(container: Json) -> str:
     return next((str(each["IPAddress"]) for each in networks.values() if each.get("IPAddress")), "")
 
 
+def published_on(container: Json, otherwise: str) -> str:
+    bindings = (container["HostConfig"].get("PortBindings") or {}).values()
+    address = next((str(each[0]["HostIp"]) for each in bindings if each), otherwise)
+    return "" if address == "0.0.0.0" else address
+
+
 def seconds(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
 
 
-def exit_of(container: Json, limits: Amounts) -> Exit:
+def exit_of(container: Json, limits: Amounts, *, out_of_memory: bool) -> Exit:
     state = container["State"]
-    code = state["ExitCode"]
-    reason = describe_out_of_memory(code, limits) if code and state["OOMKilled"] else describe_exit(code)
+    # A pipeline exits as its last command does, whichever was killed.
+    code = state["ExitCode"] or (128 + signal.SIGKILL if out_of_memory else 0)
+    reason = describe_out_of_memory(code, limits) if out_of_memory else describe_exit(code)
     return Exit(code, reason, max(0.0, seconds(state["FinishedAt"]) - seconds(state["StartedAt"])))
 
 

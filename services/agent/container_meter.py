@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from .cgroups import Cgroup, own_cgroup
 from .container_config import Json, counters_of
 from .driver import Counters
@@ -29,6 +31,15 @@ def find_cgroup(process: Process) -> Cgroup | None:
             cgroup.counters()
             return cgroup
     return None
+
+
+def processes_of(first: Process | None, cgroup: Cgroup | None) -> set[int]:
+    if cgroup:
+        return cgroup.pids()
+    with contextlib.suppress(psutil.Error):
+        if first and first.alive:
+            return {first.pid, *(child.pid for child in psutil.Process(first.pid).children(recursive=True))}
+    return set()
 
 
 class EngineSamples:

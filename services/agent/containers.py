@@ -13,6 +13,7 @@ from trimtab.model.exec import Terminal
 from trimtab.runtime.process import run_together
 
 from .cgroups import Cgroup
+from .container_bookings import book_in_place, bookings
 from .container_checks import ContainerChecks
 from .container_config import (
     Json,
@@ -20,24 +21,27 @@ from .container_config import (
     container_config,
     exit_of,
     network_address,
+    published_on,
     publishing_address,
     seconds,
     unenforced,
 )
 from .container_exec import ContainerGuest
 from .container_logs import LogCopy
-from .container_meter import EngineSamples, find_cgroup, find_process
+from .container_meter import EngineSamples, find_cgroup, find_process, processes_of
+from .container_notes import NOTES_FILE, Notes
 from .container_places import binds, give_volumes
 from .driver import CannotStart, Exit, Guest, Meter, Started, Target
 from .engine import Engine, EngineRefusal, EngineUnreachable
 from .engine_host import fit_to_host
 from .environment import inner_port
 from .given_mounts import mount_given
+from .logs import TaskLog
 from .neighbours import Neighbours
 from .probes import own_hosts
-from .procfs import Process, boot_id, uptime_s
+from .procfs import boot_id, uptime_s
 from .secrets import registry_login
-from .state import ContainerRun, Stored, TaskRecord, load, write_atomically
+from .state import ContainerRun, TaskRecord, load, write_atomically
 from .volumes import open_volumes
 
 log = logging.getLogger(__name__)
@@ -49,23 +53,10 @@ _ENGINE_RETURNS_S = 15.0
 _RETRY_S = 0.5
 _PROGRESS_EVERY_S = 2.0
 _LOG_CATCHES_UP_S = 2.0
+_LOOK_FOR_OOM_KILLS_S = 1.0
 
 
-class Notes(Stored):
-    """What has been learned of the latest container, which outlasts both it and the engine."""
-
-    container: str = ""
-    publish_on: str = "127.0.0.1"
-    started: Started | None = None
-    process: Process | None = None
-    address: str = ""
-    stop_signal: str = "SIGTERM"
-    ended: Exit | None = None
-    # The engine may still hold a container of this task's.
-    left: bool = False
-
-
-async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
     deadline_s = uptime_s() + _ENGINE_RETURNS_S
     while uptime_s() < deadline_s:
         with contextlib.suppress(EngineUnreachable):
@@ -89,9 +80,12 @@ class ContainerRunner:
         assert record.spec and record.spec.image
         self._engine, self._home, self._record = engine, home, record
         self._spec, self._image_name = record.spec, record.spec.image
-        self._notes = load(home / "container.json", Notes) or Notes()
-        # The first id, like the directory's name, since labels cannot follow an adoption.
-        self._labels = {"trimtab.agent": engine.owner, "trimtab.allocation": home.name}
+        self._notes = load(home / NOTES_FILE, Notes) or Notes(
+            # If they were lost, the engine knows the rest.
+            container=record.run.container if isinstance(record.run, ContainerRun) else "",
+            left=bool(record.run) or (home / NOTES_FILE).exists(),
+        )
+        self._labels = engine.labels_of(home)
         self._image: Json = {}
         self._running = False
         self._following_since_s: float | None = None
@@ -107,7 +101,7 @@ class ContainerRunner:
                 if self._engine.socket is None:
                     raise
                 await tell(f"waiting: {error}")
-                await _patiently(lambda: self._fetch_image(tell))
+                await patiently(lambda: self._fetch_image(tell))
         except EngineUnreachable as error:
             raise CannotStart(str(error)) from None
         except EngineRefusal as error:
@@ -138,7 +132,8 @@ class ContainerRunner:
 
     async def start(self, save: Callable[[], Awaitable[None]]) -> None:
         engine, record = self._engine, self._record
-        record.runs += 1
+        # After its record was lost, the logs of earlier runs are still there.
+        record.runs = (record.runs or TaskLog(self._home).last_run()) + 1
         name = f"trimtab-{engine.owner}-{self._home.name}-{record.runs}"
         # After a reboot, tasks start before the node knows its address.
         address = engine.facts.address
@@ -164,11 +159,12 @@ class ContainerRunner:
         config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
         try:
             await asyncio.to_thread(mount_given, self._home, config, self._image)
+            config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.slice)
             fit_to_host(config, engine.settings)
             await self.discard()
             record.run = ContainerRun(boot_id=boot_id(), container=name)
             await save()
-            self._notes = Notes(container=name, publish_on=publish_on, left=True)
+            self._notes = Notes(container=name, publish_on=publish_on, ends_on_oom_kill=True, left=True)
             self._write_notes()
             await (await engine.client()).create(name, config)
             await give_volumes(await engine.client(), name, self._spec, self._image, volumes)
@@ -193,7 +189,7 @@ class ContainerRunner:
         inherited = notes.started is not None
         if notes.started is None:
             try:
-                await _patiently(self._begin)
+                await patiently(self._begin)
             except (EngineUnreachable, EngineRefusal) as error:
                 raise CannotStart(f"cannot start the container: {error}") from None
         elif notes.ended is None:
@@ -202,6 +198,8 @@ class ContainerRunner:
                 with contextlib.suppress(EngineUnreachable):
                     await self._inspect()
         self._cgroup = find_cgroup(notes.process) if notes.process else None
+        if self._cgroup and not self._record.task.stop:
+            await asyncio.to_thread(book_in_place, self._cgroup, self._spec)
         self._samples = EngineSamples()
         self._checks = ContainerChecks(self._engine, notes.container, self._cgroup, inherited=inherited)
         return notes.started
@@ -217,6 +215,7 @@ class ContainerRunner:
             notes.started = Started(state["Pid"], began_s, unenforced(container, self._spec.limits))
             notes.process = find_process(state["Pid"], container["Id"])
             notes.address = network_address(container)
+            notes.publish_on = published_on(container, notes.publish_on)
             notes.stop_signal = container["Config"].get("StopSignal") or notes.stop_signal
             self._try_to_write_notes()
 
@@ -261,6 +260,8 @@ class ContainerRunner:
 
     async def _watching(self, *until: Coroutine[None, None, None]) -> None:
         streams = [_for_ever(self._follow_logs)]
+        if self._notes.ends_on_oom_kill:
+            streams.append(_for_ever(self._die_together))
         if not self._cgroup:
             streams.append(_for_ever(self._sample))
         await run_together(*until, *streams)
@@ -274,6 +275,20 @@ class ContainerRunner:
                 self._running = needs_engine or not self._seen_dead()
             if self._running:
                 await asyncio.sleep(_RETRY_S)
+
+    async def _die_together(self) -> None:
+        """Kills all of it once the kernel has killed any of it for memory."""
+        notes = self._notes
+        while not notes.lost_to_oom:
+            if self._cgroup:
+                await asyncio.sleep(_LOOK_FOR_OOM_KILLS_S)
+                if not self._cgroup.oom_kills():
+                    continue
+            elif not await (await self._engine.client()).hears_of_oom_kill(notes.container):
+                return
+            notes.lost_to_oom = True
+            self._try_to_write_notes()
+        await self._stop(0)
 
     async def _follow_logs(self) -> None:
         await self._engine.client()
@@ -305,7 +320,7 @@ class ContainerRunner:
             if self._running:
                 await self._watching(self._until_ended(), self._stop(grace_s))
             try:
-                notes.ended = await _patiently(self._last_words)
+                notes.ended = await patiently(self._last_words)
             except EngineUnreachable as error:
                 notes.ended = Exit(None, f"ended, and {error}", self._ran_s())
             # Before the container goes, and its exit status with it.
@@ -344,7 +359,9 @@ class ContainerRunner:
             raise
         except OSError as error:
             log.error("task %s: cannot copy the end of its log: %s", self._record.task.id, error)
-        return exit_of(container, self._spec.limits)
+        notes, state = self._notes, container["State"]
+        out_of_memory = state["OOMKilled"] and (notes.ends_on_oom_kill or state["ExitCode"])
+        return exit_of(container, self._spec.limits, out_of_memory=bool(out_of_memory or notes.lost_to_oom))
 
     def _ran_s(self) -> float:
         return uptime_s() - self._notes.started.at_uptime_s if self._notes.started else 0.0
@@ -363,13 +380,13 @@ class ContainerRunner:
             self._try_to_write_notes()
 
     async def pids(self) -> set[int]:
-        return self._cgroup.pids() if self._cgroup else set()
+        return await asyncio.to_thread(processes_of, self._notes.process, self._cgroup)
 
     async def meter(self) -> Meter:
         return self._cgroup.counters if self._cgroup else self._samples.counters
 
     def _write_notes(self) -> None:
-        write_atomically(self._home / "container.json", self._notes.model_dump_json())
+        write_atomically(self._home / NOTES_FILE, self._notes.model_dump_json())
 
     def _try_to_write_notes(self) -> None:
         try:

@@ -4,13 +4,16 @@ import asyncio
 import hashlib
 import logging
 import os
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trimtab.model.errors import BadInput
 from trimtab.model.messages import NodeFacts
 from trimtab.model.settings import AgentSettings
 
+from .container_bookings import Traits, most_open_files
 from .engine_ping import Activation, Pinger
 from .gpus import Cards
 from .images import Images
@@ -26,6 +29,8 @@ _USUAL_URL = "unix:///var/run/docker.sock"
 _LOOK_EVERY_S = 1.0
 # An engine that only restarts keeps its node's feature.
 _MISSES_UNTIL_GONE = 5
+# It may be upgraded, or given other settings.
+_TRAITS_LAST_S = 60.0
 
 
 class EngineUnreachable(OSError):
@@ -60,6 +65,9 @@ class Engine:
         # Tells this agent's containers from those of others that use the same engine.
         self.owner = hashlib.sha256(bytes(folder.path) + b"\0" + self.node.encode()).hexdigest()[:12]
         self._client: EngineClient | None = None
+        # Where systemd keeps the node's processes, if containers can join them there.
+        self.slice: str | None = None
+        self._traits: tuple[Traits, float] | None = None
         self._misses = 0
         self._activation = Activation(socket) if socket else None
         self._pinger = Pinger(self._activation) if self._activation else None
@@ -79,6 +87,18 @@ class Engine:
             client_class = await asyncio.to_thread(_import_client)
             self._client = self._client or client_class(self.socket)
         return self._client
+
+    def labels_of(self, home: Path) -> dict[str, str]:
+        """Of a task's containers. Its first id, like its directory's name, since labels cannot be changed."""
+        return {"trimtab.agent": self.owner, "trimtab.allocation": home.name}
+
+    async def traits(self) -> Traits:
+        if not self._traits or self._traits[1] < time.monotonic():
+            client = await self.client()
+            assert self.socket
+            traits = Traits(await client.info(), await client.version(), most_open_files(self.socket))
+            self._traits = traits, time.monotonic() + _TRAITS_LAST_S
+        return self._traits[0]
 
     async def look(self) -> bool:
         """Brings the node's features up to date, and returns whether they changed."""

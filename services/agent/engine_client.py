@@ -158,6 +158,16 @@ class EngineClient:
         async with self._call(None, _NOT_FOUND):
             await self._docker.containers.container(name).wait()
 
+    async def hears_of_oom_kill(self, name: str) -> bool:
+        """Waits for one in that container, or for the stream's end. The engine remembers recent ones."""
+        wanted = {"since": "1", "filters": json.dumps({"container": [name], "event": ["oom"]})}
+        async with self._call(None), self._docker._query("events", params=wanted) as response, response:
+            async for line in response.content:
+                # The filter takes any name that begins so.
+                if line.strip() and json.loads(line)["Actor"]["Attributes"].get("name") == name:
+                    return True
+        return False
+
     async def signal(self, name: str, signal: str) -> None:
         async with self._call(_CALL_S, _NOT_FOUND, _CONFLICT):
             await self._docker.containers.container(name).kill(signal=signal)
@@ -171,6 +181,11 @@ class EngineClient:
         filters = json.dumps({"label": [f"{label}={value}" for label, value in labels.items()], **more})
         async with self._call(_QUESTION_S):
             return await self._docker.containers.list(all=True, filters=filters)
+
+    async def running(self, labels: dict[str, str]) -> list[str]:
+        """The names of the containers with these labels that run."""
+        found = await self._labelled(labels, status=["running", "paused"])
+        return [container["Names"][0].lstrip("/") for container in found]
 
     async def stopped(self, labels: dict[str, str]) -> dict[str, dict[str, str]]:
         """The ids of the containers with these labels that do not run, each with all its labels."""

@@ -12,6 +12,7 @@ from trimtab.runtime.tracing import Tracing
 
 from . import secrets
 from .collector import Collector
+from .container_salvage import end_stray_containers
 from .containers import ContainerRunner
 from .driver import Runner
 from .engine import Engine
@@ -68,6 +69,10 @@ class Node:
         obeyed = self.assignment.position if self.assignment else None
         return obeyed if obeyed and obeyed.ledger == self.folder.identity.ledger else None
 
+    @property
+    def is_ending_strays(self) -> bool:
+        return not all(ending.done() for ending in self._strays)
+
     def find(self, allocation: str) -> Supervisor | None:
         """The task that has this id, or had it before it was adopted."""
         adopters = (task for task in self.tasks.values() if allocation in task.record.former_ids)
@@ -98,6 +103,9 @@ class Node:
                 self._recover(home, record)
             else:
                 self._strays.append(asyncio.create_task(end_strays(self._host, home)))
+                self._strays.append(
+                    asyncio.create_task(end_stray_containers(self._engine, home, self.neighbours))
+                )
 
     def _recover(self, home: Path, record: TaskRecord) -> None:
         secrets.reveal(record, self.folder)

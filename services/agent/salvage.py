@@ -10,6 +10,7 @@ from trimtab.model.messages import Assignment, Task, TaskStatus
 from trimtab.model.spec_sections import Disruption
 
 from .cgroups import Cgroup
+from .container_salvage import noted_run, run_number
 from .host import Host
 from .keeper_record import KeeperRecord
 from .logs import TaskLog
@@ -53,26 +54,29 @@ def _run(home: Path, cgroup: Cgroup | None) -> Run:
 
 
 def rebuilt_record(host: Host, home: Path, assignment: Assignment | None) -> TaskRecord | None:
-    """From what its keeper wrote and what the node was last told, if both are there."""
-    if not (assignment and _kept(home).process):
+    """From what its keeper or the agent noted and what the node was last told, if both are there."""
+    tasks = assignment.tasks if assignment else ()
+    task = next((task for task in tasks if home.name in (task.id, task.adopts)), None)
+    if not (assignment and task and (spec := assignment.templates.get(task.template))):
         return None
-    task = next((task for task in assignment.tasks if home.name in (task.id, task.adopts)), None)
-    if not (task and (spec := assignment.templates.get(task.template))) or spec.image:
+    cgroup, run = _cgroup(host, home), noted_run(home) if spec.image else None
+    if not (run if spec.image else _kept(home).process):
         return None
     log.warning("task %s: its record is damaged, and was rebuilt", task.id)
     # The ledger ignores a number that it has seen, and no task counts as fast as a clock.
     number = max(task.reported, int(time.time()))
-    run = _run(home, cgroup := _cgroup(host, home))
+    work = home if spec.image else home / "work"
     record = TaskRecord(
         task=task,
         spec=spec,
-        status=TaskStatus(id=task.id, number=number, state="starting", dir=str(home / "work")),
+        status=TaskStatus(id=task.id, number=number, state="starting", dir=str(work)),
         former_ids=[home.name] if task.id != home.name else [],
-        runs=TaskLog(home).last_run(),
-        run=run,
+        runs=run_number(run.container) if run else TaskLog(home).last_run(),
+        run=run or _run(home, cgroup),
         cgroup=cgroup,
     )
-    run.given, run.ends_on_oom_kill = given_paths(home, record), True
+    if isinstance(record.run, Run):
+        record.run.given, record.run.ends_on_oom_kill = given_paths(home, record), True
     return record
 
 

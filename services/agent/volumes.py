@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
                 f"empty with `trimtab delete volume {spec.id} --slot {record.task.slot}`"
             )
     try:
+        if not spec.image and slot.is_dir() and slot.stat().st_mode & 0o777 == 0o700:
+            _disarm(slot)
         for step in reversed([slot, *slot.parents[:3]]):
             step.mkdir(exist_ok=True)
             # The engine needs no way through, so a container's data is closed to the node's users.
@@ -68,6 +71,23 @@ def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
     except OSError as error:
         raise CannotStart(f"cannot make its volumes in {slot}: {error.strerror}") from None
     return paths
+
+
+def _disarm(slot: Path) -> None:
+    """Before a process gets what a container had, whose root could leave files that make their user root."""
+
+    def fail(error: OSError) -> None:
+        if not os.geteuid():
+            raise error
+
+    for _, _, files, parent in os.fwalk(slot, onerror=fail):
+        for name in files:
+            found = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            if stat.S_ISBLK(found.st_mode) or stat.S_ISCHR(found.st_mode):
+                os.unlink(name, dir_fd=parent)
+            elif stat.S_ISREG(found.st_mode) and found.st_mode & 0o111 and not os.geteuid():
+                # Any chown makes the kernel drop a program's set-id bits and capabilities.
+                os.chown(name, found.st_uid, found.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
 def hand_over(volume: Path, owner: Owner) -> None:

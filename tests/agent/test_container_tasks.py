@@ -38,13 +38,8 @@ async def assert_counted_once(rig, allocation):
 
 
 @pytest.fixture
-def rig(rig, docker_engine):
-    rig.environment["TRIMTAB_AGENT__DOCKER"] = docker_engine
-    yield rig
-    if rig.agent:
-        rig.kill()
-    if left := containers(rig):
-        docker("rm", "--force", *left)
+def rig(container_rig):
+    return container_rig
 
 
 async def test_environment_limits_each_way_of_finishing_and_collection(rig, base_image):
