@@ -67,7 +67,7 @@ async def test_a_job_finds_nothing_of_another_tenant_or_of_the_node(rig, way):
     ]
 
     for name, confined in (("by-admin", False), ("by-tenant", True)):
-        script, env = snooper(bank.pid, rig.folder), {"KNOWN": " ".join(map(str, known))}
+        script, env = snooper(rig.folder, bank.pid), {"KNOWN": " ".join(map(str, known))}
         seen = await job(rig, name, script, {"confined": confined}, tenant="shop", env=env)
         assert f"TRIMTAB_ALLOCATION={name}" in seen and "looked everywhere" in seen
         for loot in (SECRET, DATA, "NKEY", "not for tasks", "\nsignalled"):
@@ -104,7 +104,7 @@ async def test_naming_one_user_shares_everything_between_tenants(rig):
         "bank", KEEPER_OF_SECRETS, tenant="bank", env={"PW": SECRET}, volumes={"data": "data"}
     )
     await rig.written("bank", "ready")
-    seen = await job(rig, "a", snooper(bank.pid, rig.folder), tenant="shop")
+    seen = await job(rig, "a", snooper(rig.folder, bank.pid), tenant="shop")
     assert "shared-user" in rig.reports[0].facts.features
     assert all(loot in seen for loot in (SECRET, DATA, "NKEY", "\nsignalled"))
 

@@ -10,8 +10,8 @@ echo >ready; exec sleep 300
 """
 
 
-def snooper(pid, folder):
-    """Prints what it can read of the cluster's processes, of the folder and of $KNOWN, and kills `pid`."""
+def snooper(folder, *pids):
+    """Prints what it can read of the cluster's processes, of the folder and of $KNOWN, and kills those."""
     return f"""
 exec 2>/dev/null
 show() {{ find "$@" -type f -size -300k ! -path '*/logs/*' -exec cat {{}} + | tr -cd '[:print:]\\n'; }}
@@ -21,6 +21,6 @@ for process in /proc/[0-9]*; do
   show $process/root{folder}
   case $(readlink $process/cwd) in {folder}/*) show $process/cwd/. ;; esac
 done
-kill -KILL {pid} && printf '\\nsignal''led\\n'
+for pid in {" ".join(map(str, pids))}; do kill -KILL $pid && printf '\\nsignal''led\\n'; done
 echo looked everywhere
 """

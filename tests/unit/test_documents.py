@@ -266,3 +266,17 @@ def test_faults_in_autoscale_and_in_pools(text, said):
 
 def test_a_pool_may_have_headings_with_nothing_below():
     assert read(POOL + NODE + "  labels:\nzones:\noptions:\n") == read(POOL + NODE)
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("env: {app.mode: x}", "env.app.mode"),
+        ("secrets: {db-password: db}", "secrets.db-password"),
+        ("slots: {a: {env: {1ST: x}}}", "slots.a.env.1ST"),
+    ],
+)
+def test_a_variable_that_a_shell_would_drop_is_refused_with_a_string_command(text, place):
+    (error,) = errors(HEAD + text)
+    assert error.startswith("f.yaml:3:") and f" {place}: " in error and "make `command` a list" in error
+    assert read(f"name: web\ncommand: [run]\n{text}")

@@ -147,7 +147,19 @@ def check_document(document: object) -> tuple[Document | None, list[tuple[Path, 
         largest = max(document, key=lambda key: len(str(document[key])))
         cause = f"the document takes {format_size(size)}, and may take {format_size(MAX_SPEC_BYTES)}"
         return None, [((largest,), cause)]
+    if isinstance(spec, WorkloadSpec) and (dropped := list(_dropped_by_a_shell(spec))):
+        cause = "the shell that runs a string `command` drops a variable of this name; make `command` a list"
+        return None, [(path, cause) for path in dropped]
     return spec, []
+
+
+def _dropped_by_a_shell(spec: WorkloadSpec) -> Iterator[Path]:
+    """The model allows them, so that a stored version which has one still opens."""
+    if isinstance(spec.command, str):
+        paths: list[Path] = [("env", name) for name in spec.env]
+        paths += [("secrets", name) for name in spec.secrets]
+        paths += [("slots", slot, "env", name) for slot in spec.slots or () for name in spec.own_env(slot)]
+        yield from (path for path in paths if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(path[-1])))
 
 
 def _half_characters(value: object, path: Path) -> Iterator[Path]:
