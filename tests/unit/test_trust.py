@@ -260,3 +260,13 @@ def test_only_a_field_that_is_set_needs_a_later_agent():
     both = spec(image="a", container={"read_only": True}, limits={"open_files": 9})
     assert fields_above(0, both) == ["container", "limits.open_files"]
     assert fields_above(DOCUMENT_LEVEL, both) == []
+
+
+@pytest.mark.parametrize("kind", ["service", "system"])
+def test_under_compose_why_names_the_profile_until_a_node_has_an_engine(kind):
+    elsewhere, world = fleet(n1=ABLE), fleet({"api.under_compose": True}, n1=ABLE)
+    for each in (elsewhere, world):
+        each.apply(type=kind, image="nginx", resources={"cpu": 99})
+    assert "docker compose --profile containers up" in why(world) and "compose" not in why(elsewhere)
+    report(world, "engine", features=["containers", CONTAINERS_ONLY])
+    assert "compose" not in why(world)

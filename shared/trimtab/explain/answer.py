@@ -11,6 +11,7 @@ from ..policy.lookup import find_allocation, find_node, find_operation, find_wor
 from ..policy.status import workload_status
 from .case import Case, by_gravity, finding, name_of, span
 from .failures import is_restarting, of_failed, of_failing_slots, of_restarting
+from .fixes import compose_engine
 from .history import history
 from .nodes import of_node
 from .operations import noun, of_open, route
@@ -121,7 +122,8 @@ def _workload(case: Case, workload: Workload) -> Explanation:
     found += of_nodes_left_out(case, workload) if system else ()
     if not status.desired:
         why = "no ready node meets its requirements" if system else "it is scaled to 0"
-        found.append(finding("info", "size", f"no replica is wanted: {why}"))
+        profile = compose_engine(case) if system and workload.spec.image else None
+        found.append(finding("info", "size", f"no replica is wanted: {why}", fixes=filter(None, [profile])))
     elif status.status == "complete":
         found.append(finding("ok", "complete", "every slot has completed"))
     elif not live and not found:

@@ -43,11 +43,24 @@ def of_nodes(case: Case, fit: Fit, among: Mask) -> Iterator[Fix]:
         if kind not in openings and (opening := way_to_open(case, node)):
             openings[kind] = opening | {"text": f"{opening['text']}, which has room"}
     yield from openings.values()
-    if fit.need.spec.image and (nodes := fit.but_for("engine") & among).any():
+    if fit.need.spec.image and not fit.need.only and (profile := compose_engine(case)):
+        yield profile
+    elif fit.need.spec.image and (nodes := fit.but_for("engine") & among).any():
         yield fix(f"start a container engine on {best_of(fit, nodes)}, and restart its agent")
     for obstacle in ("trust", "agent"):
         if (nodes := fit.but_for(obstacle) & among).any():
             yield from ways_onto(case.view.nodes[best_of(fit, nodes)], fit.need.version)
+
+
+def compose_engine(case: Case) -> Fix | None:
+    """Compose's usual agents are containers themselves, and never have an engine."""
+    present = (node for node in case.view.nodes.values() if node.state != "lost")
+    if not case.settings.api.under_compose or any("containers" in node.features for node in present):
+        return None
+    return fix(
+        "start the compose profile `containers`, whose agent has the host's engine, and so is root there",
+        "docker compose --profile containers up -d --wait",
+    )
 
 
 def way_to_open(case: Case, node: Node) -> Fix | None:

@@ -51,6 +51,9 @@ class ApiSettings(Strict):
     rate_limit: int = Field(
         default=500, ge=1, description="Requests a second for each token, with ten seconds' worth at once."
     )
+    under_compose: bool = Field(
+        default=False, description="Set by the Compose file, so that `why` gives the cures for Compose."
+    )
 
 
 class TlsSettings(Strict):
