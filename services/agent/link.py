@@ -34,6 +34,7 @@ from .logs import TaskLog
 from .machine import address_towards
 from .node import Node
 from .obedience import take_up_acceptance
+from .removal import RemovalCheck
 from .secrets import mask
 from .stats import Sampler
 
@@ -53,6 +54,10 @@ class Link:
         self._name = node.folder.identity.name
         self._bus = Bus(f"agent {self._name}")
         self._execs = Execs(node)
+        self._removal = RemovalCheck(node)
+        if token:
+            # Joining saves them.
+            node.folder.identity.api_urls = list(token.urls)
         self._finds_address = not facts.address
         facts.document_level = DOCUMENT_LEVEL
 
@@ -61,6 +66,9 @@ class Link:
         if not folder.joined and self._token:
             await join(folder, self._token)
             self._token = None
+        await run_together(self._stay_connected(), self._removal.run())
+
+    async def _stay_connected(self) -> None:
         while True:
             try:
                 await run_together(self._converse(), self._until_refused())
@@ -70,6 +78,8 @@ class Link:
                 await self._bus.close()
             if self._token and self._refused:
                 await self._join_again(self._token)
+            elif self._refused:
+                self._removal.refused.set()
             await asyncio.sleep(0.5)
             self._bus = Bus(self._bus.name)
 
@@ -81,6 +91,8 @@ class Link:
     async def _until_refused(self) -> None:
         # The client closes for good when the server throws it out.
         while not self._bus.client.is_closed and not (self._token and self._refused):
+            if self._refused:
+                self._removal.refused.set()
             await asyncio.sleep(1)
 
     async def _join_again(self, token: JoinToken) -> None:

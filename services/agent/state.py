@@ -42,6 +42,8 @@ class Identity(Stored):
     # When an operator last restored or accepted that ledger, as far as this node has heard.
     accepted_at: float = 0.0
     nats_urls: list[str] = []
+    # From the latest join token that it was given.
+    api_urls: list[str] = []
 
 
 class Obeyed(Stored):

@@ -22,7 +22,7 @@ from .cluster import Cluster
 from .failures import failure
 from .rates import Rates
 
-OPEN = {("GET", "/healthz"), ("GET", "/v1/ca"), ("GET", "/v1/schema")}
+OPEN = {("GET", "/healthz"), ("GET", "/v1/ca"), ("GET", "/v1/removal"), ("GET", "/v1/schema")}
 
 
 class Gate:

@@ -5,8 +5,11 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
+from trimtab.bus.removal import signed_removal
 from trimtab.model.document_schema import document_schema
 from trimtab.model.errors import NotFound
+from trimtab.model.messages import Removal
+from trimtab.policy.removal import removed_at
 
 from .cluster import TheCluster
 
@@ -33,6 +36,15 @@ async def ca(request: Request) -> Response:
     if request.app.state.ca is None:
         raise NotFound("this api has no TLS, so it has no CA")
     return _Pem(request.app.state.ca)
+
+
+@router.get("/v1/removal")
+async def removal(key: str, cluster: TheCluster) -> Removal:
+    """For a node that the bus refuses, by its public key. 404 unless the ledger has revoked that."""
+    # The view as it stands, so that a request without a token never costs a look at the ledger.
+    if (revoked_at := removed_at(cluster.view, key)) is None:
+        raise NotFound("this cluster knows of no removal of that key")
+    return signed_removal(cluster.runtime.keys.seed("account"), key, revoked_at)
 
 
 @router.get("/v1/schema", response_model=dict[str, object])

@@ -79,6 +79,7 @@ _ROUTES = {
         POST /v1/tokens/revoke revokeToken Revoke a token
         POST /v1/join-tokens createJoinToken Make a join token
         POST /v1/join join Give a node its credentials for the bus
+        GET /v1/removal getRemoval Prove to a node that it was removed
         GET /v1/ca getCa Fetch the CA's certificate
     """,
     "cluster": """

@@ -87,6 +87,8 @@ class Teller:
             history.told(name, view.position)
             assignment = assignment_for(view, name, runtime.settings)
             assignment.accepted_at = accepted_at(view)
+            if advertised := runtime.settings.api.advertise:
+                assignment.api_urls = [url.strip() for url in advertised.split(",")]
             assignment.neighbours = self._neighbours.for_node(name, assignment.templates.values())
             if view.secrets:
                 assignment.secrets = sealed_for(view, runtime.keys, name, assignment.templates.values())

@@ -24,7 +24,7 @@ from trimtab.model.errors import Conflict, Denied, NotFound, TrimtabError
 from trimtab.model.settings import build_settings
 from trimtab.model.tokens import JoinToken, secret_digest
 
-OPEN = {"GET /healthz", "GET /v1/ca", "GET /v1/schema"}
+OPEN = {"GET /healthz", "GET /v1/ca", "GET /v1/removal", "GET /v1/schema"}
 DISCOVERING = {"GET /v1/endpoints", "GET /v1/discovery/traefik", "GET /v1/discovery/prometheus"}
 READING = {
     *DISCOVERING,
@@ -306,6 +306,33 @@ async def test_revocation_drops_a_live_connection_and_spares_the_stream(cluster,
     await asyncio.to_thread(cluster.wait, lambda: node.is_closed, "the server to hang up")
     assert (await service.jetstream().stream_info(subjects.STREAM)).state.messages
     await service.close()
+
+
+def test_a_node_that_cannot_keep_tenants_apart_says_so_and_runs_no_tenants_command(
+    cluster, admin, media, joiner
+):
+    agent = joiner()
+    credentials = agent.join("open")
+    facts = {"capacity": {"cpu": 1, "memory": 2**30}, "labels": {"open": "yes"}, "address": "127.0.0.1"}
+    facts |= {"agent_version": "test", "isolation_fault": "there is no Landlock"}
+    report = subjects.from_node("open", "report"), json.dumps({"id": "1", "facts": facts}).encode()
+    for client, name in ((admin, "admins"), (media, "tenants")):
+        client.apply(json.dumps(sleeper(name, tenant="media", placement={"require": {"open": "yes"}})))
+
+    def refuses_both():
+        # It has no agent, so each look keeps it from being lost.
+        assert agent.admitted(credentials, then=report)
+        asked = {"url": f"{admin.url}/v1/allocations/admins/exec", "json": {"command": ["true"]}}
+        answer = httpx.post(**asked, headers=bearer(secret), trust_env=False, timeout=30)
+        [waiting] = media.allocations("tenants") or [{"reason": ""}]
+        return "only an admin may run" in answer.text and "an admin applied" in waiting["reason"]
+
+    secret = admin.create_token(role="write", tenant="media")["secret"]
+    cluster.wait(refuses_both, "the refusals")
+    assert "an admin applied: there is no Landlock" in cluster.run("get", "nodes", "open").stdout
+    for name in ("admins", "tenants"):
+        admin.delete_workload(name)
+    admin.remove_node("open")
 
 
 def test_only_an_admin_defines_a_pool_or_sees_its_commands(admin, media):

@@ -25,6 +25,7 @@ FOR_OTHERS = {
     *(
         "join",
         "getHealth",
+        "getRemoval",
         "getCa",
         "getSchema",
         "getOpenApi",

@@ -164,6 +164,8 @@ class Assignment(Message):
     stats_s: float = 1.0
     # The node was removed from the cluster: stop everything and leave.
     removed: bool = False
+    # Where it can ask whether it was removed, should the bus refuse it.
+    api_urls: list[str] = Field(default_factory=list)
     # When an operator last restored or accepted the ledger. A later time overrides the node's position.
     accepted_at: Measure = 0.0
 
@@ -292,3 +294,11 @@ class JoinReply(Message):
     jwt: str
     nats_urls: list[str]
     ledger: str
+
+
+class Removal(Message):
+    """Api to agent, over HTTP: what was issued to its key until that second is withdrawn."""
+
+    revoked_at: int
+    # In base 64, by the key that signs nodes' credentials.
+    signature: str
