@@ -15,15 +15,15 @@ from trimtab.model.spec import WorkloadSpec
 from trimtab.model.units import Amounts, format_size
 
 from .cgroups import cpu_quota_us
+from .container_logs import engine_file_size
 from .driver import Counters, Exit, describe_exit, describe_out_of_memory
 from .environment import environment_for, inner_port, words_for
 from .gpus import Cards
+from .log_files import Allowance
 
 Json = dict[str, Any]
 
 _ENGINES_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# The engine's own log has to last only while the agent is away or behind.
-_ENGINE_LOG_SIZE = 64 * 2**20
 
 
 def publishing_address(node_address: str) -> str:
@@ -59,7 +59,7 @@ def container_config(
     for name, port in task.ports.items():
         inside = f"{inner_port(task, spec, name)}/{spec.ports[name].protocol}"
         bindings.setdefault(inside, []).append({"HostIp": publish_on, "HostPort": str(port)})
-    log_size = max(_ENGINE_LOG_SIZE, settings.log_size * settings.log_files)
+    log_size = engine_file_size(Allowance.of(settings))
     host: Json = {
         "PortBindings": bindings,
         "LogConfig": {"Type": "json-file", "Config": {"max-size": str(log_size), "max-file": "2"}},

@@ -27,7 +27,7 @@ from .container_config import (
     unenforced,
 )
 from .container_exec import ContainerGuest
-from .container_logs import LogCopy
+from .container_logs import copy_logs
 from .container_meter import EngineSamples, find_cgroup, find_process, processes_of
 from .container_notes import NOTES_FILE, Notes
 from .container_places import binds, give_volumes
@@ -36,6 +36,7 @@ from .engine import Engine, EngineRefusal, EngineUnreachable
 from .engine_host import fit_to_host
 from .environment import inner_port
 from .given_mounts import mount_given
+from .log_files import Allowance
 from .logs import TaskLog
 from .neighbours import Neighbours
 from .probes import own_hosts
@@ -307,9 +308,10 @@ class ContainerRunner:
         return True
 
     async def _copy_logs(self, *, follow: bool) -> None:
-        client = await self._engine.client()
-        copy = LogCopy(self._home, self._record.runs, self._engine.settings.log_size)
-        await client.logs(self._notes.container, copy.since, copy.receive, follow=follow)
+        client, allowance = await self._engine.client(), Allowance.of(self._engine.settings)
+        await copy_logs(
+            client, self._notes.container, self._home, self._record.runs, allowance, follow=follow
+        )
 
     async def _sample(self) -> None:
         await (await self._engine.client()).stats(self._notes.container, self._samples.receive)

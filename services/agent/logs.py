@@ -1,42 +1,28 @@
-"""A task's output: one stream of bytes, kept in files whose names sort in order. The oldest are dropped."""
+"""Reading a task's output: one stream of bytes, with a line of ours wherever some of it was dropped."""
 
 import codecs
-import os
 import time
-from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from trimtab.model.messages import LogsReply
+from trimtab.model.units import format_size
 
-from .state import Stored, load, write_atomically
+from .log_files import LogFiles, Piece
 
 REPLY_BYTES = 128 * 1024
-# Each run begins a file, so a task that keeps restarting could pile up small ones.
-_MAX_SMALL_FILES = 100
 # An unfinished line is held back for this long, in case the rest follows.
 _LINE_SETTLES_S = 0.5
-
-
-class Dropped(Stored):
-    """The files up to `last` held the stream's first `size` bytes."""
-
-    last: str = ""
-    size: int = 0
-    mid_line: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Piece:
-    path: str
-    start: int
-    end: int
-    modified: float
+_ROTATED = "trimtab: {} of earlier output was dropped, to keep the log within its allowance\n"
+_LOST = "trimtab: output was dropped here, because the node could not write it (is its disk full?)\n"
 
 
 def _slice(pieces: list[Piece], start: int, end: int) -> bytes:
+    """Where output was lost it has newlines, so that every byte keeps its place."""
     data = b""
     for piece in pieces:
         if piece.start < end and piece.end > start:
+            data = data.ljust(piece.start - start, b"\n")
             with open(piece.path, "rb") as file:
                 file.seek(max(0, start - piece.start))
                 data += file.read(min(end, piece.end) - max(start, piece.start))
@@ -57,66 +43,43 @@ def _tail_start(pieces: list[Piece], oldest: int, lines: int) -> int:
     return oldest
 
 
+def _unbroken(pieces: list[Piece], cursor: int) -> tuple[int, int | None]:
+    """Where the output that follows the cursor stops, and where it goes on if some was lost there."""
+    for piece, following in pairwise(pieces):
+        if piece.end < following.start and cursor < following.start:
+            return max(cursor, piece.end), following.start
+    return pieces[-1].end, None
+
+
 class TaskLog:
-    """Its methods block. Only one thread at a time may trim; any number may read."""
+    """Its methods block."""
 
     def __init__(self, home: Path) -> None:
-        self._folder = home / "logs"
-        self._dropped = home / "logs-dropped.json"
+        self._files = LogFiles(home)
 
     def prefix_for(self, run: int) -> Path:
-        self._folder.mkdir(0o700, exist_ok=True)
-        return self._folder / f"{run:09d}"
+        self._files.folder.mkdir(0o700, exist_ok=True)
+        return self._files.folder / f"{run:09d}"
 
     def last_run(self) -> int:
         """The number of the latest run that has left a file, or 0."""
-        return max((int(path.name[:9]) for path in self._folder.glob("[0-9]" * 9 + "*")), default=0)
-
-    def _list(self) -> tuple[Dropped, list[Piece]]:
-        while True:
-            dropped = load(self._dropped, Dropped) or Dropped()
-            names = sorted(os.listdir(self._folder)) if self._folder.is_dir() else []
-            pieces, offset = [], dropped.size
-            for name in names:
-                if name > dropped.last:
-                    stat = os.stat(path := f"{self._folder}/{name}")
-                    pieces.append(Piece(path, offset, offset + stat.st_size, stat.st_mtime))
-                    offset += stat.st_size
-            # A trim in the meantime would have shifted the offsets.
-            if dropped == (load(self._dropped, Dropped) or Dropped()):
-                return dropped, pieces
-
-    def trim(self, file_size: int, files: int) -> None:
-        """Drops the oldest files, down to the current one and as much as `files` full ones hold."""
-        if len(os.listdir(self._folder)) <= files + 1:
-            return
-        _, pieces = self._list()
-        surplus = [
-            piece
-            for later, piece in enumerate(reversed(pieces[:-1]))
-            if pieces[-1].start - piece.start > file_size * files or later >= files + _MAX_SMALL_FILES
-        ]
-        if surplus:
-            last, end = os.path.basename(surplus[0].path), surplus[0].end
-            dropped = Dropped(last=last, size=end, mid_line=_slice(pieces, end - 1, end) not in b"\n")
-            write_atomically(self._dropped, dropped.model_dump_json())
-            for name in os.listdir(self._folder):
-                if name <= last:
-                    os.unlink(self._folder / name)
+        return max((int(path.name[:9]) for path in self._files.folder.glob("[0-9]" * 9 + "*")), default=0)
 
     def extent(self) -> tuple[int, float]:
         """How much was ever written, dropped files included, and when last; 0 if never."""
-        dropped, pieces = self._list()
-        return (pieces[-1].end, pieces[-1].modified) if pieces else (dropped.size, 0.0)
+        pieces = self._files.pieces()
+        return (pieces[-1].end, pieces[-1].modified) if pieces else (0, 0.0)
 
     def ending(self, lines: int, size: int) -> str:
         """Its last lines, cut to `size` bytes."""
-        dropped, pieces = self._list()
-        if not pieces:
+        if not (pieces := self._files.pieces()):
             return ""
         end = pieces[-1].end
-        start = _tail_start(pieces, max(dropped.size, end - size), lines)
-        return _slice(pieces, start, end).decode(errors="replace")
+        start = _tail_start(pieces, max(pieces[0].start, end - size), lines)
+        text = ""
+        while start < end and (reply := _read_from(pieces, start, finished=True)).cursor > start:
+            text, start = text + reply.text, reply.cursor
+        return text
 
     def read(self, cursor: int | None, tail: int | None, *, finished: bool) -> LogsReply:
         for _ in range(5):
@@ -127,20 +90,34 @@ class TaskLog:
         return LogsReply(cursor=cursor or 0, more=True)
 
     def _read(self, cursor: int | None, tail: int | None, finished: bool) -> LogsReply:
-        dropped, pieces = self._list()
-        if not pieces:
-            return LogsReply(cursor=dropped.size)
-        oldest, end = dropped.size, pieces[-1].end
-        if cursor is None or cursor < oldest:
-            if dropped.mid_line:
-                oldest += _slice(pieces, oldest, oldest + REPLY_BYTES).find(b"\n") + 1
-            cursor = _tail_start(pieces, oldest, tail) if cursor is None and tail is not None else oldest
-        cursor = min(cursor, end)
-        data = _slice(pieces, cursor, cursor + REPLY_BYTES)
-        more = cursor + len(data) < end
-        settled = not more and (finished or abs(time.time() - pieces[-1].modified) > _LINE_SETTLES_S)
-        if not settled and (b"\n" in data or not more):
-            data = data[: data.rfind(b"\n") + 1]
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        text = decoder.decode(data, final=finished and not more)
-        return LogsReply(text=text, cursor=cursor + len(data) - len(decoder.getstate()[0]), more=more)
+        if not (pieces := self._files.pieces()):
+            return LogsReply()
+        oldest, mark = pieces[0].start, ""
+        if cursor is None and tail is not None and (tail <= 0 or oldest < pieces[-1].end):
+            start = _tail_start(pieces, oldest, tail)
+            cursor = start if start > oldest or tail <= 0 else None
+        if (cursor := cursor or 0) < oldest:
+            # A file seldom begins where a line does.
+            first = _slice(pieces, oldest, min(oldest + REPLY_BYTES, _unbroken(pieces, oldest)[0]))
+            oldest += first.find(b"\n") + 1
+            cursor, mark = oldest, _ROTATED.format(format_size(oldest - cursor))
+        reply = _read_from(pieces, min(cursor, pieces[-1].end), finished)
+        reply.text = mark + reply.text
+        return reply
+
+
+def _read_from(pieces: list[Piece], cursor: int, finished: bool) -> LogsReply:
+    end, resumes = _unbroken(pieces, cursor)
+    data = _slice(pieces, cursor, min(end, cursor + REPLY_BYTES))
+    more = cursor + len(data) < end
+    if resumes is not None and not more:
+        text = data.decode(errors="replace")
+        # Lines are held back until they are whole or settled, so nearly every cursor is at the start of one.
+        text += _LOST if text.endswith("\n") or not text else f"\n{_LOST}"
+        return LogsReply(text=text, cursor=resumes, more=resumes < pieces[-1].end)
+    settled = not more and (finished or abs(time.time() - pieces[-1].modified) > _LINE_SETTLES_S)
+    if not settled and (b"\n" in data or not more):
+        data = data[: data.rfind(b"\n") + 1]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data, final=finished and not more)
+    return LogsReply(text=text, cursor=cursor + len(data) - len(decoder.getstate()[0]), more=more)

@@ -11,10 +11,10 @@ from trimtab.model.errors import BadInput
 from trimtab.model.settings import AgentSettings
 
 from . import pidfd
+from .logger import COPY
 from .shells import TOOLS, gnu
 
 _PATIENCE_S = 20.0
-COPY = f"{gnu('stdbuf')} -o0 {gnu('head')} -c"
 
 
 @dataclass(frozen=True, slots=True)

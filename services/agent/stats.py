@@ -1,9 +1,7 @@
-"""Measuring the node and its tasks, and the slow chores that go with their directories."""
+"""Measuring the node and its tasks."""
 
 import asyncio
 import contextlib
-import logging
-import os
 import time
 from dataclasses import dataclass
 
@@ -15,12 +13,10 @@ from trimtab.model.settings import AgentSettings
 from . import oom
 from .disk import measure, space_of
 from .driver import Counters, Meter
-from .logs import TaskLog
+from .logger_handover import renew_loggers
 from .node import Node
 from .procfs import read_small
 from .supervisor import Supervisor
-
-log = logging.getLogger(__name__)
 
 _DISK_PERIOD_S = 10.0
 # The share of the time that walking directories may take.
@@ -131,21 +127,4 @@ class Sampler:
 
 
 async def trim_logs(node: Node, settings: AgentSettings) -> None:
-    # A folder's time changes when the logger begins a file, so a quiet task costs one stat.
-    seen: dict[Supervisor, int] = {}
-
-    def trim(tasks: list[Supervisor]) -> dict[Supervisor, int]:
-        times = {}
-        for task in tasks:
-            try:
-                changed = os.stat(f"{task.home}/logs").st_mtime_ns
-                if changed != seen.get(task):
-                    TaskLog(task.home).trim(settings.log_size, settings.log_files)
-                times[task] = changed
-            except OSError as error:
-                log.debug("did not trim the logs in %s: %s", task.home, error)
-        return times
-
-    while True:
-        seen = await asyncio.to_thread(trim, list(node.tasks.values()))
-        await asyncio.sleep(1)
+    await renew_loggers(node.unfinished(), node._host)

@@ -66,7 +66,7 @@ async def test_environment_limits_each_way_of_finishing_and_collection(rig, base
     assert await rig.logs("loop") == "marker\n" * 3
     await rig.status("chatty", state="complete")
     await rig.until(lambda: len(os.listdir(rig.home("chatty") / "logs")) == 4)
-    *lines, long = (await rig.logs("chatty")).splitlines()
+    _mark, *lines, long = (await rig.logs("chatty")).splitlines()
     assert long == "0" * 40000 and lines == [str(n) for n in range(30001 - len(lines), 30001)] != []
 
     def held_back():

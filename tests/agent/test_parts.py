@@ -13,6 +13,7 @@ from trimtab_services.agent.cgroups import own_cgroup
 from trimtab_services.agent.container_logs import LogCopy
 from trimtab_services.agent.driver import Counters
 from trimtab_services.agent.launch import command_for
+from trimtab_services.agent.log_files import Allowance
 from trimtab_services.agent.logs import TaskLog
 from trimtab_services.agent.machine import address_towards
 from trimtab_services.agent.outbox import Outbox
@@ -91,13 +92,13 @@ def test_a_containers_log_is_copied_once_however_often_that_is_interrupted(tmp_p
     home = tmp_path_factory.mktemp("task")
     entries = [f"2030-01-01T00:00:00.00000000{time}Z {text}".encode() for time, text in written]
     for cut in [*cuts, len(entries)]:
-        LogCopy(home, 1, file_size=7).receive(entries[:cut])
+        LogCopy(home, 1, Allowance(7, 1000)).receive(entries[:cut])
     assert TaskLog(home).read(None, None, finished=True).text == "".join(text for _, text in written)
 
 
 def test_output_that_the_engine_has_dropped_is_said_to_be_missing(tmp_path):
     for entry in (b"2030-01-01T00:00:01.000000000Z one\n", *[b"2030-01-01T00:00:09.000000000Z nine\n"] * 2):
-        LogCopy(tmp_path, 1, file_size=100).receive([entry])
+        LogCopy(tmp_path, 1, Allowance(100, 3)).receive([entry])
     first, gap, last = TaskLog(tmp_path).read(None, None, finished=True).text.splitlines()
     assert (first, last) == ("one", "nine") and "dropped" in gap
 

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from tests.agent.rig import alive
 from trimtab.model.messages import Task
 from trimtab.model.spec import WorkloadSpec
+from trimtab_services.agent.log_files import LogFiles
 
 EXAMPLE = Path(__file__).parents[2] / "examples/streams.yaml"
 
@@ -32,7 +33,7 @@ async def test_silence_counts_across_an_agents_restart_and_rotation_is_not_silen
     rig.add("changed", ["sleep", "300"], health={"silent_for": "2500ms"})
     await rig.assign()
     assert "silent for" in (await rig.status("changed", restarts=1)).reason
-    await rig.until((rig.home("chatty") / "logs-dropped.json").exists)
+    await rig.until(lambda: LogFiles(rig.home("chatty")).pieces()[0].start)
     assert alive(chatty.pid) and alive(quiet.pid) and not alive(changed.pid)
     assert rig.statuses["starting"].restarts == 0
 
@@ -40,7 +41,7 @@ async def test_silence_counts_across_an_agents_restart_and_rotation_is_not_silen
 async def test_an_agent_that_returns_dates_the_silence_from_the_log(rig):
     await rig.start()
     quiet = await rig.run("quiet", "echo once; exec sleep 300", health={"silent_for": "1h"})
-    await rig.until(lambda: list(rig.home("quiet").glob("logs/*")))
+    await rig.until(lambda: any(log.stat().st_size for log in rig.home("quiet").glob("logs/*")))
     rig.kill()
     # Two hours pass while no agent looks.
     for log in rig.home("quiet").glob("logs/*"):

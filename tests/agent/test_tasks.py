@@ -180,7 +180,8 @@ async def test_rotation_under_a_fast_writer_keeps_the_newest_lines_whole(rig):
     await rig.assign()
     await rig.status("a", state="complete")
     await rig.until(lambda: len(os.listdir(rig.home("a") / "logs")) == 4)
-    lines = (await rig.logs("a")).splitlines()
+    mark, *lines = (await rig.logs("a")).splitlines()
+    assert "earlier output was dropped" in mark
     assert len(lines) > 40_000 and lines == [str(n) for n in range(1_000_001 - len(lines), 1_000_001)]
     tail = await rig.ask_logs("a", tail=2)
     assert (tail.text, tail.cursor) == ("999999\n1000000\n", 6_888_896)
@@ -188,7 +189,7 @@ async def test_rotation_under_a_fast_writer_keeps_the_newest_lines_whole(rig):
 
 
 async def test_gnu_tools_are_preferred_where_they_have_a_prefix(rig, tmp_path):
-    for name in ("env", "split"):
+    for name in ("env", "head"):
         (tool := tmp_path / f"gnu{name}").write_text(f'#!/bin/sh\ntouch "$0.used"; exec {name} "$@"\n')
         tool.chmod(0o755)
     rig.environment["PATH"] += f":{tmp_path}"
@@ -198,7 +199,7 @@ async def test_gnu_tools_are_preferred_where_they_have_a_prefix(rig, tmp_path):
     await rig.status("a", state="complete")
     assert await rig.logs("a") == "hello\n"
     # A machine's own come first.
-    assert all(shutil.which(name) or (tmp_path / f"{name}.used").exists() for name in ("gnuenv", "gnusplit"))
+    assert all(shutil.which(name) or (tmp_path / f"{name}.used").exists() for name in ("gnuenv", "gnuhead"))
 
 
 async def test_a_process_is_adopted_under_an_id_that_it_no_longer_has(rig):
