@@ -8,15 +8,14 @@ from trimtab.model.spec import WorkloadSpec
 
 from .container_config import Json, path_in
 from .driver import CannotStart
-from .mounts import checked_source
 from .volumes import Owner, hand_over
 
 if TYPE_CHECKING:
     from .engine_client import EngineClient
 
 
-def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path], root: Path) -> list[Json]:
-    """For HostConfig.Mounts, which unlike Binds never makes a missing source. Raises CannotStart."""
+def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path], sources: dict[str, Path]) -> list[Json]:
+    """For HostConfig.Mounts, which unlike Binds never makes a missing source."""
 
     def bind(source: Path, at: str, *, read_only: bool = False) -> Json:
         return {
@@ -30,7 +29,7 @@ def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path], root: Path)
 
     return [
         *(bind(path, spec.volumes[name].at) for name, path in volumes.items()),
-        *(bind(checked_source(mount, root), mount.at, read_only=mount.read_only) for mount in spec.mounts),
+        *(bind(sources[mount.source], mount.at, read_only=mount.read_only) for mount in spec.mounts),
     ]
 
 

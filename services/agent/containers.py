@@ -38,6 +38,7 @@ from .environment import inner_port
 from .given_mounts import mount_given
 from .log_files import Allowance
 from .logs import TaskLog
+from .mount_links import mount_sources
 from .neighbours import Neighbours
 from .probes import own_hosts
 from .procfs import boot_id, uptime_s
@@ -154,7 +155,8 @@ class ContainerRunner:
             addresses=self._neighbours.variables(self._spec),
         )
         volumes = open_volumes(self._home, record)
-        mounts = binds(self._spec, self._image, volumes, engine.settings.engine_root)
+        sources = await asyncio.to_thread(mount_sources, self._home, record, engine.settings.engine_root)
+        mounts = binds(self._spec, self._image, volumes, sources)
         config["HostConfig"].setdefault("Mounts", []).extend(mounts)
         config["HostConfig"]["ExtraHosts"] = self._neighbours.hosts(self._spec)
         config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}

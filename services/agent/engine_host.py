@@ -18,9 +18,10 @@ def seen_from_agent(root: Path, path: str | Path) -> Path:
     return root / Path(path).relative_to("/")
 
 
-def real_path(root: Path, path: str) -> str:
-    """Where a path leads on the host. Unlike `realpath`, it takes absolute links to begin at `root`."""
-    reached, ahead, links = Path("/"), list(reversed(Path(path).parts)), 0
+def follow(root: Path, path: str) -> tuple[Path, list[Path]]:
+    """Where a path leads on the host, and by which links. Absolute ones begin at `root`."""
+    reached, ahead = Path("/"), list(reversed(Path(path).parts))
+    links: list[Path] = []
     while ahead:
         name = ahead.pop()
         step = reached.parent if name == ".." else reached / name
@@ -28,11 +29,12 @@ def real_path(root: Path, path: str) -> str:
         if step == Path("/") or not seen.is_symlink():
             seen.stat()
             reached = step
-        elif (links := links + 1) > _MAX_LINKS:
+        elif len(links) >= _MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
         else:
+            links.append(step)
             ahead += reversed(Path(re.sub("^/+", "/", os.readlink(seen))).parts)
-    return str(reached)
+    return reached, links
 
 
 def fit_to_host(config: Json, settings: AgentSettings) -> None:

@@ -1,17 +1,16 @@
-"""Paths of the node that a task is given, and making them read-only for a process."""
+"""Making the paths of the node that a process is given read-only."""
 
 import functools
+import os
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
-from trimtab.model.provisions import Mount
 from trimtab.model.spec import WorkloadSpec
 
 from .disk import mounts_under
 from .driver import CannotStart
-from .engine_host import real_path, seen_from_agent
 
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 # The path itself is covered, so that no other way to it is left writable.
@@ -22,17 +21,6 @@ shift
 done
 shift; exec "$@"
 """
-
-
-def checked_source(mount: Mount, root: Path = Path("/")) -> Path:
-    """A grant is for a path as it is spelled, so no step of it may lead elsewhere. Raises CannotStart."""
-    try:
-        real = real_path(root, mount.source)
-    except OSError as error:
-        raise CannotStart(f"cannot mount {mount.source}: {error.strerror}") from None
-    if real != mount.source:
-        raise CannotStart(f"cannot mount {mount.source}: it leads through a link; mount the real path")
-    return seen_from_agent(root, real)
 
 
 def _covering(paths: list[str]) -> list[str]:
@@ -51,14 +39,14 @@ def _can_cover() -> bool:
 
 def read_only_words(spec: WorkloadSpec) -> str:
     """Shell words that execute the words after them with its read-only mounts enforced."""
-    paths = sorted({mount.source for mount in spec.mounts if mount.read_only})
+    paths = sorted({os.path.realpath(mount.source) for mount in spec.mounts if mount.read_only})
     return shlex.join(_covering(paths)) if paths else ""
 
 
-def insist_on_read_only(spec: WorkloadSpec, agent_folder: Path) -> None:
+def insist_on_read_only(spec: WorkloadSpec, real: dict[str, Path], agent_folder: Path) -> None:
     """Raises CannotStart unless `read_only_words` will do what the process's document says."""
-    written = [agent_folder, *(Path(mount.source) for mount in spec.mounts if not mount.read_only)]
-    for source in (Path(mount.source) for mount in spec.mounts if mount.read_only):
+    written = [agent_folder, *(real[mount.source] for mount in spec.mounts if not mount.read_only)]
+    for source in (real[mount.source] for mount in spec.mounts if mount.read_only):
         if inside := [path for path in written if path.is_relative_to(source)]:
             why = f"it must write to {inside[0]}"
         elif others := mounts_under(source) - {str(source)}:

@@ -18,6 +18,7 @@ from .driver import Runner
 from .engine import Engine
 from .host import Host
 from .last_endpoints import keep_endpoints, only_endpoints_differ, with_last_endpoints
+from .mount_links import written_by_workloads
 from .neighbours import Neighbours
 from .obedience import refusal
 from .outbox import Outbox
@@ -177,7 +178,9 @@ class Node:
                 await held.assign(task, spec)
             elif task.id not in gone:
                 self._admit(task, spec)
+        written = written_by_workloads(assignment)
         for held in self.unfinished():
+            held.record.written = written
             secrets.receive(held.record, assignment, self.folder)
             if held.record.task.id not in listed:
                 at_once = {"stop": True, "linger_s": 0.0, "traceparent": ""}

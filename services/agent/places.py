@@ -10,7 +10,8 @@ from trimtab.model.spec import WorkloadSpec
 
 from .driver import CannotStart
 from .isolation.user import User
-from .mounts import checked_source, insist_on_read_only
+from .mount_links import mount_sources
+from .mounts import insist_on_read_only
 from .state import TaskRecord
 from .volumes import hand_over, open_volumes, volume_paths
 
@@ -48,8 +49,9 @@ def lay_out(home: Path, record: TaskRecord, user: User | None) -> None:
     hand_over(work, owner)
     if user:
         user.give(work)
-    links = {mount.at: checked_source(mount) for mount in spec.mounts}
-    insist_on_read_only(spec, home.parent.parent)
+    real = mount_sources(home, record)
+    links = {mount.at: real[mount.source] for mount in spec.mounts}
+    insist_on_read_only(spec, real, home.parent.parent)
     for name, volume in open_volumes(home, record).items():
         hand_over(volume, owner)
         if user:

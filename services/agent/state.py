@@ -94,6 +94,8 @@ class TaskRecord(Stored):
     # By name: sealed to the node's key, and in clear, which is never written.
     secrets: dict[str, str] = {}
     revealed: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    # The node's paths in which workloads write, as the latest assignment has it.
+    written: list[str] = Field(default=[], exclude=True)
     streak: Streak = Streak()
     last_exit: str = ""
     # The address that last took a check's connection. A new agent knows the node's only once it has a bus.

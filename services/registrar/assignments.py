@@ -4,6 +4,7 @@ from trimtab.ledger.view import View
 from trimtab.model.messages import Assignment, CollectionRules, Task
 from trimtab.model.records import Allocation, Node, NodeKey, Record, Volume
 from trimtab.model.settings import GcSettings, RegistrarSettings, Settings
+from trimtab.policy.grants import mount_grants, writable_grants
 from trimtab.policy.volumes import volume_of
 
 # Every service that reads stats gets every node's, so the fleet as a whole sends about this many a second.
@@ -56,12 +57,15 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
                 ports=allocation.ports,
                 devices=list(allocation.devices),
                 volumes_used=list(volume.used) if (volume := volume_of(view, allocation)) else [],
+                mount_grants=mount_grants(view, spec.tenant) if spec.mounts else [],
                 adopts=allocation.adopts,
                 reported=allocation.reported,
                 confined=version.confined,
                 traceparent=allocation.trace,
             )
             assignment.tasks.append(task)
+    if any(spec.mounts for spec in assignment.templates.values()):
+        assignment.writable_grants = writable_grants(view)
     return assignment
 
 

@@ -7,7 +7,7 @@ import pytest
 from trimtab.model.errors import BadInput
 from trimtab.model.settings import build_settings
 from trimtab_services.agent.driver import CannotStart
-from trimtab_services.agent.engine_host import fit_to_host, real_path
+from trimtab_services.agent.engine_host import fit_to_host, follow
 
 
 def outcome(resolve):
@@ -38,12 +38,12 @@ def test_a_path_leads_where_it_does_on_the_host(tmp_path, seed):
     paths = {f"{tree}/{some_path()}" for _ in range(50)}
     expected = {path: outcome(lambda path=path: os.path.realpath(path, strict=True)) for path in paths}
     tree.rename(tmp_path / "out-of-sight")
-    assert {path: outcome(lambda path=path: real_path(root, path)) for path in paths} == expected
+    assert {path: outcome(lambda path=path: str(follow(root, path)[0])) for path in paths} == expected
 
 
 def test_no_link_leads_out_of_the_root(tmp_path):
     (tmp_path / "up").symlink_to("../../..")
-    assert real_path(tmp_path, "/up") == "/"
+    assert str(follow(tmp_path, "/up")[0]) == "/"
 
 
 def fitted(source, **values):

@@ -70,10 +70,17 @@ async def test_a_mount_is_what_its_document_says_or_is_refused(rig):
     rig.add("a", "echo film >media/film", type="batch", mounts=[mount])
     await rig.assign()
     await rig.status("a", state="complete")
-    assert "through a link" in await refused(rig, "b", mounts=[mount | {"from": str(rig.root / "link")}])
+    linked = mount | {"from": str(rig.root / "link")}
+    rig.add("linked", "test -e media/film", type="batch", mounts=[linked])
+    assert f"it leads to {media}" in await refused(rig, "b", {"confined": True}, mounts=[linked])
+    await rig.status("linked", state="complete")
+    (media / "own").symlink_to("/etc")
+    planted = mount | {"from": str(media / "own")}
+    assert "a workload could have made" in await refused(rig, "planted", mounts=[planted])
+    (media / "own").unlink()
     assert "No such file" in await refused(rig, "c", mounts=[mount | {"from": str(rig.root / "absent")}])
 
-    reading = {"mounts": [mount | {"read_only": True}]}
+    reading = {"mounts": [linked | {"read_only": True}]}
     if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"], check=False).returncode:
         assert "cannot make" in await refused(rig, "d", **reading)
     else:
@@ -88,11 +95,12 @@ async def test_a_container_gets_its_volume_mounts_user_and_shared_memory(rig):
     rig.environment["TRIMTAB_AGENT__DOCKER"] = find_engine()
     (media := rig.root / "media").mkdir()
     media.chmod(0o777)
+    (link := rig.root / "link").symlink_to("media")
     spec = {
         "type": "batch",
         "image": find_base_image(),
         "volumes": {"data": {"at": "/data"}},
-        "mounts": [{"from": str(media), "at": "/media", "read_only": True}],
+        "mounts": [{"from": str(link), "at": "/media", "read_only": True}],
         "workdir": "/data",
         "shm_size": "96MiB",
     }

@@ -5,6 +5,7 @@ from trimtab.model.spec import WorkloadSpec
 from trimtab.model.tenant import TenantSpec
 from trimtab.policy.grants import ungranted
 from trimtab.policy.tenants import apply_tenant
+from trimtab_services.registrar.assignments import assignment_for
 
 GRANTS = {"users": ["media"], "mounts": [{"from": "/srv/films", "read_only": True}, {"from": "/srv/out"}]}
 GRANTS |= {
@@ -49,3 +50,15 @@ def test_a_grant_covers_what_it_names_for_its_tenant_and_those_below(fields, ref
     world.do(apply_tenant, TenantSpec.model_validate({"name": "media", "grants": GRANTS}))
     spec = WorkloadSpec.model_validate({"name": "w", "command": "true", "tenant": "media/live"} | fields)
     assert [refusal in why for why in world.do(ungranted, spec)] == ([True] if refusal else [])
+
+
+@pytest.mark.parametrize("fields", [{}, mounting("/srv/films", read_only=True)])
+def test_a_node_with_mounts_is_told_the_grants_by_which_to_judge_their_links(fields):
+    world = Sandbox(nodes=1)
+    world.do(apply_tenant, TenantSpec(name="media", grants=GRANTS))
+    world.do(apply_tenant, TenantSpec(name="other", grants={"mounts": [{"from": "/srv/other"}]}))
+    world.apply(tenant="media/live", **fields)
+    assignment = assignment_for(world.view, "n1", world.settings)
+    (task,) = assignment.tasks
+    assert [grant.source for grant in task.mount_grants] == (["/srv/films", "/srv/out"] if fields else [])
+    assert assignment.writable_grants == (["/srv/other", "/srv/out"] if fields else [])

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from .names import Label, Name
 from .spec import WorkloadSpec
+from .tenant import MountGrant
 from .units import Amounts, check_countable
 
 Measure = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
@@ -113,6 +114,8 @@ class Task(Part):
     devices: list[int] = Field(default_factory=list)
     # Its slot's volumes that hold data, and so must not be made afresh.
     volumes_used: list[str] = Field(default_factory=list)
+    # Its tenant's, if it has mounts: only the node can tell where a link leads.
+    mount_grants: list[MountGrant] = Field(default_factory=list)
     # Take over the process that runs under this earlier id, instead of starting one.
     adopts: str | None = None
     # The number of the last report that the ledger holds; above 0, the task has been on this node before.
@@ -155,6 +158,8 @@ class Assignment(Message):
     secrets: dict[str, str] = Field(default_factory=dict)
     # What the templates connect to, by tenant/name:port.
     neighbours: dict[str, Replicas] = Field(default_factory=dict)
+    # If a template has mounts: the paths in which any tenant may write, and so make links.
+    writable_grants: list[str] = Field(default_factory=list)
     # Finished allocations whose directories should go.
     collect: list[str] = Field(default_factory=list)
     # Slots, as TENANT/WORKLOAD/SLOT, whose volumes an operator has deleted.

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from ..ledger.draft import Draft
+from ..ledger.view import View
 from ..model.container_spec import ALL_CAPABILITIES, Device
 from ..model.names import lineage
 from ..model.provisions import Mount
@@ -24,7 +25,7 @@ def ungranted(draft: Draft, spec: WorkloadSpec) -> list[str]:
     refusals = []
     if spec.user and not any(spec.user in grant.users for grant in grants):
         refusals.append(f"{spec.id}: user: running as {spec.user} {_needs(spec, 'users')}")
-    granted = [mount for grant in grants for mount in grant.mounts]
+    granted = mount_grants(draft.view, spec.tenant)
     for number, mount in enumerate(spec.mounts):
         if why := _refusal(spec, mount, granted):
             refusals.append(f"{spec.id}: mounts[{number}]: {why}")
@@ -32,6 +33,16 @@ def ungranted(draft: Draft, spec: WorkloadSpec) -> list[str]:
         f"{spec.id}: container.{field}: {name} {_needs(spec, field)}"
         for field, name in _ungranted_to_container(spec, grants)
     ]
+
+
+def mount_grants(view: View, tenant: str) -> list[MountGrant]:
+    above = (view.tenants[path] for path in lineage(tenant) if path in view.tenants)
+    return [grant for each in above for grant in each.spec.grants.mounts]
+
+
+def writable_grants(view: View) -> list[str]:
+    grants = (grant for tenant in view.tenants.values() for grant in tenant.spec.grants.mounts)
+    return sorted({grant.source for grant in grants if not grant.read_only})
 
 
 def _ungranted_to_container(spec: WorkloadSpec, grants: list[Grants]) -> Iterator[tuple[str, str]]:
