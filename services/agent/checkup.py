@@ -22,6 +22,8 @@ from . import disk
 from .engine import engine_socket
 from .engine_ping import Activation
 from .engine_storage import image_folder
+from .isolation.tenancy import find_means
+from .isolation.user import workload_user
 from .prerequisites import Lack, lack_of_pidfds, lack_of_tools
 
 _UNITS_FOLDERS = (Path("/var/lib/trimtab-agent"), Path("/var/lib/trimtab"))
@@ -38,6 +40,7 @@ def examine(settings: Settings) -> list[Finding]:
     findings = [_needed("kernel", lack_of_pidfds(), f"Linux {os.uname().release}")]
     if agent.processes:
         findings.append(_needed("tools", lack_of_tools(), "/bin/sh and GNU coreutils work"))
+        findings.append(_isolation(agent))
     findings += asyncio.run(_engine(agent, rules))
     for folder in _folders(agent):
         findings += _disk(folder, rules)
@@ -46,6 +49,19 @@ def examine(settings: Settings) -> list[Finding]:
 
 def _needed(check: str, lack: Lack | None, well: str) -> Finding:
     return of_machine(check, "fail", lack.what, lack.cure) if lack else of_machine(check, "ok", well)
+
+
+def _isolation(agent: AgentSettings) -> Finding:
+    means = find_means(agent)
+    if means.users == "shared":
+        workload_user(agent.user)
+        return of_machine("isolation", "ok", f"all tenants share the user {agent.user}, as agent.user asks")
+    if means.fault:
+        why, _, cure = means.fault.rpartition("; ") if means.users == "agents" else (means.fault, "", "")
+        cure = cure or "install the package passwd and let root write to /etc, or name one user in agent.user"
+        return of_machine("isolation", "warn", f"the node would take only admins' work: {why}", cure)
+    by = "a user for each" if means.users == "tenants" else means.hiding
+    return of_machine("isolation", "ok", f"tenants are kept apart, by {by}")
 
 
 async def _engine(agent: AgentSettings, rules: CollectionRules) -> list[Finding]:

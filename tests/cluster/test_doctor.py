@@ -77,6 +77,16 @@ def test_a_small_disk_warns_and_a_full_one_fails(machine):
         assert statuses(doctor(machine, "machine", "--dir", folder, status=1), "disk") == ["fail"]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
+def test_a_machine_that_cannot_keep_tenants_apart_or_enforce_limits(machine):
+    assert statuses(doctor(machine, "machine"), "isolation") == ["ok"]
+    script = 'mount --bind -o ro /etc /etc && mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"'
+    machine.program = ["unshare", "--mount", "sh", "-c", script, "-", *machine.program]
+    found = doctor(machine, "machine")
+    assert statuses(found, "isolation") == ["warn"]
+    assert "/etc is read-only" in found["isolation"][0]["detail"]
+
+
 def test_an_engine_that_is_named_must_answer(machine, docker_engine):
     there = doctor(machine, "machine", "--set", f"agent.docker={docker_engine}")
     assert "answers at" in there["engine"][-1]["detail"]
