@@ -3,12 +3,15 @@
 import re
 import shlex
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
 from tests.support.cluster import Cluster, sleeper
+from tests.support.joiner import Joiner
 from tests.support.network import loopback_alone
 from trimtab.client import Client
 from trimtab.local.folder import read_access
@@ -209,6 +212,18 @@ def test_a_confined_token_sees_and_is_offered_only_its_own(page, admin, role, bu
         assert "payroll" not in page.request.get(url, headers={"Authorization": f"Bearer {secret}"}).text()
     page.goto("/#/workload?name=office/payroll")
     expect(page.get_by_role("main")).to_contain_text("confined to media")
+
+
+def test_it_shows_which_node_cannot_keep_tenants_apart(operator, cluster, admin, tmp_path):
+    # Playwright has this thread's event loop.
+    with httpx.Client(base_url=admin.url, trust_env=False, timeout=15) as http, ThreadPoolExecutor() as apart:
+        agent = Joiner(http, admin, tmp_path)
+        apart.submit(agent.enter, cluster, "open", agent.join("open"), isolation_fault=MARKUP).result()
+    card = operator.get_by_role("article", name="open")
+    expect(card).to_contain_text("Does not keep tenants apart")
+    card.get_by_role("link", name="open").click()
+    expect(operator.get_by_role("main")).to_contain_text(f"only work that an admin applied: {MARKUP}")
+    admin.remove_node("open")
 
 
 def test_it_says_when_there_is_an_emergency_no_ledger_or_no_api(operator, cluster):

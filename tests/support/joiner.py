@@ -57,9 +57,9 @@ class Joiner:
             return False
         return True
 
-    def enter(self, cluster, name, credentials):
+    def enter(self, cluster, name, credentials, **more):
         """Reports until the cluster lists the node, and then says no more."""
-        facts = {"capacity": {"cpu": 0}, "address": "127.0.0.1", "agent_version": "test"}
+        facts = {"capacity": {"cpu": 0}, "address": "127.0.0.1", "agent_version": "test", **more}
         message = json.dumps({"id": "1", "facts": facts}).encode()
         report = subjects.from_node(name, "report"), message
         cluster.wait(lambda: self.admitted(credentials, then=report) and name in cluster.node_states(), name)

@@ -267,6 +267,6 @@ def test_under_compose_why_names_the_profile_until_a_node_has_an_engine(kind):
     elsewhere, world = fleet(n1=ABLE), fleet({"api.under_compose": True}, n1=ABLE)
     for each in (elsewhere, world):
         each.apply(type=kind, image="nginx", resources={"cpu": 99})
-    assert "docker compose --profile containers up" in why(world) and "compose" not in why(elsewhere)
+    assert "compose profile `containers`" in why(world) and "compose" not in why(elsewhere)
     report(world, "engine", features=["containers", CONTAINERS_ONLY])
     assert "compose" not in why(world)

@@ -59,7 +59,7 @@ def compose_engine(case: Case) -> Fix | None:
         return None
     return fix(
         "start the compose profile `containers`, whose agent has the host's engine, and so is root there",
-        "docker compose --profile containers up -d --wait",
+        "echo COMPOSE_PROFILES=containers >> .env && docker compose up -d --wait",
     )
 
 
