@@ -55,6 +55,14 @@ class Piece:
         return os.path.basename(self.path).partition("@")[0]
 
 
+def _drop_surplus(older: list[Piece], current: int, allowance: Allowance) -> None:
+    """Of the files before the place `current`. The latest stays, so that there is something to read."""
+    most_bytes, most_files = allowance.file_size * allowance.files, allowance.files + MAX_SMALL_FILES
+    for number, piece in enumerate(older[:-1]):
+        if current - piece.start > most_bytes or len(older) - number > most_files:
+            os.unlink(piece.path)
+
+
 class LogFiles:
     """Any number may list them, and one at a time may change them."""
 
@@ -96,11 +104,13 @@ class LogFiles:
             older = [piece for piece in pieces if piece.path != path]
             if older and older[-1].start == start:
                 os.unlink(older.pop().path)
-            # The latest stays, so that there is always something to read.
-            for later, piece in zip(range(len(older), 0, -1), older[:-1], strict=False):
-                if start - piece.start > size * allowance.files or later > allowance.files + MAX_SMALL_FILES:
-                    os.unlink(piece.path)
+            _drop_surplus(older, start, replace(allowance, file_size=size))
         return start, size
+
+    def trim(self, allowance: Allowance) -> None:
+        """For a log that nothing writes to any more."""
+        if pieces := self._put_places_in_names(self.pieces()):
+            _drop_surplus(pieces[:-1], pieces[-1].start, allowance)
 
     def next_file_size(self, allowance: Allowance) -> int:
         disk, own = os.statvfs(self.folder), sum(piece.end - piece.start for piece in self.pieces())

@@ -18,18 +18,18 @@ import psutil
 from trimtab.model.settings import AgentSettings
 
 from .host import Host
-from .log_files import Allowance
-from .logger import keeps_to, start_logger
+from .log_files import Allowance, LogFiles
+from .logger import NAME, keeps_to, start_logger
 from .logs import TaskLog
 from .procfs import Process, Stat, boot_id
-from .state import ContainerRun, Run
+from .state import Run
 from .supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 _TRIES, _PAUSE_S = 50, 0.002
 _STOPS_WITHIN_S = 5.0
-_RETRY_S = 5.0
+_RETRY_S, _LOOK_EVERY_S = 5.0, 1.0
 
 
 def _stop(logger: psutil.Process) -> bool:
@@ -60,7 +60,7 @@ def replace_logger(
     if not old.alive:
         return None
     logger = psutil.Process(old.pid)
-    if keeps_to(logger.cmdline(), Allowance.of(settings)):
+    if NAME not in (words := logger.cmdline()) or keeps_to(words, Allowance.of(settings)):
         return None
     # Opening a pipe would wait for a writer, and the last may have gone.
     output = os.open(f"/proc/{old.pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK)
@@ -82,29 +82,39 @@ def replace_logger(
         os.close(output)
 
 
+async def _renew(task: Supervisor, number: int, run: Run, host: Host) -> None:
+    new = None
+    while run.boot_id == boot_id() and run.logger.alive:
+        try:
+            prefix = TaskLog(task.home).prefix_for(number)
+            new = await asyncio.to_thread(
+                replace_logger, run.logger, prefix, host.settings, host.shell_entrances
+            )
+            if new is None and run.logger.alive:
+                return
+            break
+        except (OSError, psutil.Error) as error:
+            log.warning("task %s: cannot give it a new logger yet: %s", task.status.id, error)
+            await asyncio.sleep(_RETRY_S)
+    if new and (stat := Stat.of(new.pid)):
+        run.logger = stat.process
+        await task.try_to_save()
+        await run.logger.ended()
+        new.poll()
+        return
+    # Its logger ended while no agent looked. The next run's would drop the surplus, if there is to be one.
+    while task.record.runs == number:
+        if task.record.finished:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(LogFiles(task.home).trim, Allowance.of(host.settings))
+            return
+        await asyncio.sleep(_LOOK_EVERY_S)
+
+
 async def renew_loggers(tasks: Iterable[Supervisor], host: Host) -> None:
     """Sees to the tasks that the agent found at its start. It never returns."""
-    waiting = [(task, task.record.runs, task.record.run) for task in tasks]
-    children: list[subprocess.Popen[bytes]] = []
-    while waiting or children:
-        failed: list[tuple[Supervisor, int, Run | ContainerRun | None]] = []
-        for task, number, run in waiting:
-            if not isinstance(run, Run) or run.boot_id != boot_id():
-                continue
-            try:
-                prefix = TaskLog(task.home).prefix_for(number)
-                new = await asyncio.to_thread(
-                    replace_logger, run.logger, prefix, host.settings, host.shell_entrances
-                )
-            except (OSError, ValueError, psutil.Error) as error:
-                if run.logger.alive:
-                    log.error("task %s: cannot give it a new logger yet: %s", task.status.id, error)
-                    failed.append((task, number, run))
-                continue
-            if new and (stat := Stat.of(new.pid)):
-                children.append(new)
-                run.logger = stat.process
-                await task.try_to_save()
-        await asyncio.sleep(_RETRY_S)
-        waiting, children = failed, [child for child in children if child.poll() is None]
+    async with asyncio.TaskGroup() as renewals:
+        for task in tasks:
+            if isinstance(run := task.record.run, Run):
+                renewals.create_task(_renew(task, task.record.runs, run, host))
     await asyncio.Event().wait()

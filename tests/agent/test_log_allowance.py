@@ -1,13 +1,16 @@
 """Logs keep to their allowance under a real agent, and without one."""
 
+import shutil
 import signal
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from tests.agent.rig import alive
 from tests.support.docker import docker
 from tests.support.tmpfs import small_disk
-from trimtab_services.agent.container_logs import FellBehind, LogCopy
+from trimtab_services.agent.container_logs import FellBehind, LogCopy, copy_logs
 from trimtab_services.agent.log_files import Allowance, LogFiles
 from trimtab_services.agent.logs import TaskLog
 
@@ -51,6 +54,19 @@ async def test_a_new_agents_allowance_reaches_a_running_task(rig):
     assert size_of(rig.home("a")) <= 80 * KiB and (await rig.logs("a")).endswith("\n100000\n")
 
 
+async def test_a_log_that_ended_over_the_allowance_while_no_agent_looked_is_trimmed(rig):
+    await rig.start("--set", "agent.log_size=20KiB", "--set", "agent.log_files=50")
+    await rig.run("a", "until [ -e go ]; do sleep 0.02; done; seq 100000", type="batch")
+    logger = rig.record("a").run.logger
+    rig.kill()
+    (rig.home("a") / "work/go").touch()
+    await rig.until(lambda: not logger.alive)
+    assert size_of(rig.home("a")) > 500 * KiB
+    await rig.start("--set", "agent.log_size=20KiB")
+    await rig.until(lambda: size_of(rig.home("a")) <= 80 * KiB)
+    assert (await rig.logs("a")).endswith("\n100000\n")
+
+
 async def test_a_container_that_floods_while_the_agent_is_down(rig, docker_engine, base_image):
     rig.environment["TRIMTAB_AGENT__DOCKER"] = docker_engine
     options = "--set", "agent.log_size=2MiB"
@@ -92,6 +108,24 @@ def test_a_file_that_the_engine_skips_for_a_late_follower_is_marked(tmp_path, mo
     LogCopy(tmp_path, 1, allowance).receive(later)
     gap, last = TaskLog(tmp_path).read(None, 2, finished=True).text.splitlines()
     assert "the engine dropped" in gap and last == "later"
+
+
+async def test_what_a_full_disk_refuses_waits_in_the_engine_until_the_last_pass(tmp_path):
+    entries = [entry(1, "first")]
+
+    async def logs(_name, _since, receive, *, follow):
+        receive(entries)
+
+    with small_disk(tmp_path, MiB, 100) as disk:
+        copy = partial(copy_logs, SimpleNamespace(logs=logs), "c", disk.outside, 1, Allowance(MiB, 2))
+        await copy(follow=True)
+        (disk.outside / "filler").write_bytes(b"x" * shutil.disk_usage(disk.outside).free)
+        entries.append(entry(2, "x" * 10_000))
+        for follow in (True, False):
+            with pytest.raises(OSError, match="No space"):
+                await copy(follow=follow)
+            text = TaskLog(disk.outside).ending(10, MiB)
+            assert text.startswith("first\nxxx") and ("dropped here" in text) != follow
 
 
 def test_a_copy_that_the_first_release_began_goes_on(tmp_path):

@@ -161,7 +161,7 @@ def test_a_logger_that_cannot_start_its_programs_goes_on_reading(tmp_path):
         until(psutil.Process(logger.pid).children)
         usual = resource.prlimit(logger.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(logger.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
-        assert subprocess.run(["seq", "25000"], stdout=pipe, timeout=30).returncode == 0
+        assert subprocess.run(["seq", "30000"], stdout=pipe, timeout=30).returncode == 0
         resource.prlimit(logger.pid, resource.RLIMIT_NOFILE, usual)
         until(lambda: pipe.write(b"after\n") and text_of(tmp_path).endswith("after\n"))
     assert "dropped" in text_of(tmp_path)
