@@ -249,7 +249,8 @@ class Collector:
         client = await engine.client()
         for container, labels in (await client.stopped({"trimtab.agent": engine.owner})).items():
             if not any(
-                task.home.name == labels.get("trimtab.allocation") and not node.has_ended(task)
+                task.home.name == labels.get("trimtab.allocation")
+                and (task.record.data_in or not node.has_ended(task))
                 for task in node.tasks.values()
             ):
                 await client.remove_stopped(container)

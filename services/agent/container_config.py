@@ -89,6 +89,7 @@ def container_config(
         "Env": [f"{name}={value}" for name, value in environment.items()],
         "User": spec.user or "",
         "WorkingDir": path_in(image, spec.workdir) if spec.workdir else "",
+        "Volumes": {path: {} for path in spec.scratch},
         "ExposedPorts": {inside: {} for inside in bindings},
         "HostConfig": host,
     }

@@ -1,6 +1,7 @@
 """Containers whose task's record is damaged. They are adopted if the rest can be known, and else ended."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,6 @@ from .container_notes import NOTES_FILE, Notes
 from .containers import ContainerRunner, patiently
 from .driver import CannotStart
 from .engine import Engine
-from .neighbours import Neighbours
 from .procfs import boot_id
 from .state import ContainerRun, TaskRecord, load
 
@@ -31,7 +31,9 @@ def noted_run(home: Path) -> ContainerRun | None:
     return ContainerRun(boot_id=boot_id(), container=notes.container) if notes and notes.container else None
 
 
-async def end_stray_containers(engine: Engine, home: Path, neighbours: Neighbours) -> None:
+async def end_stray_containers(
+    engine: Engine, home: Path, runner_for: Callable[[Path, TaskRecord], ContainerRunner]
+) -> None:
     """Ends what runs for a task that has no record, as if it had been stopped."""
     if not _noted_in_this_boot(home):
         return
@@ -50,9 +52,10 @@ async def end_stray_containers(engine: Engine, home: Path, neighbours: Neighbour
                 status=TaskStatus(id=home.name, number=0, state="stopping"),
                 run=ContainerRun(boot_id=boot_id(), container=name),
                 runs=run_number(name),
+                data_in="",
             )
             log.warning("task %s: its record is damaged, so its container is ended", home.name)
-            runner = ContainerRunner(engine, home, record, neighbours=neighbours)
+            runner = runner_for(home, record)
             await runner.attach()
             await runner.end(spec.disruption.grace)
     except (OSError, CannotStart) as error:

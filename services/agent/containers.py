@@ -36,6 +36,7 @@ from .engine import Engine, EngineRefusal, EngineUnreachable
 from .engine_host import fit_to_host
 from .environment import inner_port
 from .given_mounts import mount_given
+from .image_volumes import ImageVolumes
 from .log_files import Allowance
 from .logs import TaskLog
 from .mount_links import mount_sources
@@ -77,8 +78,10 @@ async def _for_ever(stream: Callable[[], Awaitable[None]]) -> None:
 
 
 class ContainerRunner:
-    def __init__(self, engine: Engine, home: Path, record: TaskRecord, *, neighbours: Neighbours) -> None:
-        self._neighbours = neighbours
+    def __init__(
+        self, engine: Engine, home: Path, record: TaskRecord, *, neighbours: Neighbours, volumes: ImageVolumes
+    ) -> None:
+        self._neighbours, self._volumes = neighbours, volumes
         assert record.spec and record.spec.image
         self._engine, self._home, self._record = engine, home, record
         self._spec, self._image_name = record.spec, record.spec.image
@@ -108,6 +111,11 @@ class ContainerRunner:
             raise CannotStart(str(error)) from None
         except EngineRefusal as error:
             raise CannotStart(f"cannot pull the image {self._image_name}: {error}") from None
+        try:
+            await self._rescue()
+        except OSError as error:
+            raise CannotStart(str(error)) from None
+        await self._volumes.prepare(self._image, self._labels, tell)
         await self._neighbours.prepare(self._spec)
 
     async def _fetch_image(self, tell: Callable[[str], Awaitable[None]]) -> None:
@@ -157,7 +165,7 @@ class ContainerRunner:
         volumes = open_volumes(self._home, record)
         sources = await asyncio.to_thread(mount_sources, self._home, record, engine.settings.engine_root)
         mounts = binds(self._spec, self._image, volumes, sources)
-        config["HostConfig"].setdefault("Mounts", []).extend(mounts)
+        config["HostConfig"].setdefault("Mounts", []).extend(mounts + self._volumes.mounts())
         config["HostConfig"]["ExtraHosts"] = self._neighbours.hosts(self._spec)
         config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
         try:
@@ -165,11 +173,12 @@ class ContainerRunner:
             config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.slice)
             fit_to_host(config, engine.settings)
             await self.discard()
-            record.run = ContainerRun(boot_id=boot_id(), container=name)
+            record.run, record.data_in = ContainerRun(boot_id=boot_id(), container=name), ""
             await save()
             self._notes = Notes(container=name, publish_on=publish_on, ends_on_oom_kill=True, left=True)
             self._write_notes()
             await (await engine.client()).create(name, config)
+            volumes |= self._volumes.for_its_user()
             await give_volumes(await engine.client(), name, self._spec, self._image, volumes)
         except CannotStart:
             record.run = None
@@ -263,6 +272,8 @@ class ContainerRunner:
 
     async def _watching(self, *until: Coroutine[None, None, None]) -> None:
         streams = [_for_ever(self._follow_logs)]
+        if self._record.data_in is None:
+            streams.append(_for_ever(lambda: self._volumes.look_at(self._notes.container)))
         if self._notes.ends_on_oom_kill:
             streams.append(_for_ever(self._die_together))
         if not self._cgroup:
@@ -377,7 +388,13 @@ class ContainerRunner:
         except OSError as error:
             log.warning("task %s: its container stays for now: %s", self._record.task.id, error)
 
+    async def _rescue(self) -> None:
+        if self._notes.left:
+            await self._volumes.look_at(self._notes.container)
+        await self._volumes.rescue(self._labels)
+
     async def discard(self) -> None:
+        await self._rescue()
         if self._notes.left:
             await (await self._engine.client()).remove_labelled(self._labels)
             self._notes.left = False

@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 _CALL_S = 120.0
 _QUESTION_S = 10.0
-_PULL_STALLS_S = 300.0
+_PULL_STALLS_S = _COPY_STALLS_S = 300.0
 _NOT_FOUND, _CONFLICT, _NO_CONNECTION = 404, 409, 900
 _FRAME = struct.Struct(">BxxxL")
 _OUTPUT_STREAMS = (1, 2)
@@ -152,6 +152,25 @@ class EngineClient:
             if (member := tar.next()) and member.isfile() and (file := tar.extractfile(member)):
                 return file.read(_SMALL_FILE)
         return b""
+
+    async def copy(self, source: str, path: str, target: str, folder: str) -> None:
+        """Copies a path of one container into a folder of another. Neither need run."""
+        async with (
+            self._call(_COPY_STALLS_S) as stall,
+            self._docker._query(f"containers/{source}/archive", params={"path": path}) as packed,
+            packed,
+        ):
+
+            async def passing() -> AsyncIterator[bytes]:
+                async for chunk in packed.content.iter_any():
+                    stall.reschedule(asyncio.get_running_loop().time() + _COPY_STALLS_S)
+                    yield chunk
+
+            route, tar = f"containers/{target}/archive", {"Content-Type": "application/x-tar"}
+            async with self._docker._query(
+                route, "PUT", params={"path": folder}, data=passing(), headers=tar
+            ):
+                pass
 
     async def wait(self, name: str) -> None:
         """Returning proves no exit: an engine that shuts down ends the call too."""

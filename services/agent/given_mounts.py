@@ -16,18 +16,25 @@ from .tree import Refused, Tree
 _MAX_MOUNTS = 1000
 
 
+def given_places(home: Path, image: Json) -> dict[PurePosixPath, PurePosixPath]:
+    """By its place in the container, what is mounted there, as a path in GIVEN. Raises OSError."""
+    given, sources = given_to(home), {}
+    for place in map(PurePosixPath, given.places if given else ()):
+        # The image's own files stay in sight in its root and its working directory.
+        whole = place not in (ABSOLUTE, RELATIVE)
+        for source in (
+            [place] if whole else [place / name for name in sorted(os.listdir(home / GIVEN / place))]
+        ):
+            base = "/" if source.is_relative_to(ABSOLUTE) else path_in(image, ".")
+            sources[PurePosixPath("/", base, *source.parts[1:])] = source
+    return sources
+
+
 def mount_given(home: Path, config: Json, image: Json) -> None:
     """Adds to a container's configuration, once its other mounts are there. Raises CannotStart or OSError."""
     if not (given := given_to(home)):
         return
-    top, host = home / GIVEN, config["HostConfig"]
-    sources: dict[PurePosixPath, PurePosixPath] = {}
-    for place in map(PurePosixPath, given.places):
-        # The image's own files stay in sight in its root and its working directory.
-        whole = place not in (ABSOLUTE, RELATIVE)
-        for source in [place] if whole else [place / name for name in sorted(os.listdir(top / place))]:
-            base = "/" if source.is_relative_to(ABSOLUTE) else path_in(image, ".")
-            sources[PurePosixPath("/", base, *source.parts[1:])] = source
+    top, host, sources = home / GIVEN, config["HostConfig"], given_places(home, image)
     if len(sources) > _MAX_MOUNTS:
         raise CannotStart(f"its artifacts and files need more than {_MAX_MOUNTS} mounts; give each a `to`")
     others = {PurePosixPath(mount["Target"]): Path(mount["Source"]) for mount in host.get("Mounts", ())}

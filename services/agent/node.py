@@ -14,9 +14,10 @@ from . import secrets
 from .collector import Collector
 from .container_salvage import end_stray_containers
 from .containers import ContainerRunner
-from .driver import Runner
+from .driver import CannotStart, Runner
 from .engine import Engine
 from .host import Host
+from .image_volumes import ImageVolumes
 from .last_endpoints import keep_endpoints, only_endpoints_differ, with_last_endpoints
 from .mount_links import written_by_workloads
 from .neighbours import Neighbours
@@ -27,7 +28,7 @@ from .provisioning import Provisioner
 from .salvage import end_strays, rebuilt_record
 from .state import LOST_AND_FOUND, Folder, Obeyed, TaskRecord, load, write_atomically
 from .supervisor import RECORD_FILE, Supervisor
-from .volumes import Volumes
+from .volumes import Volumes, slot_folder
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +106,7 @@ class Node:
             else:
                 self._strays.append(asyncio.create_task(end_strays(self._host, home)))
                 self._strays.append(
-                    asyncio.create_task(end_stray_containers(self._engine, home, self.neighbours))
+                    asyncio.create_task(end_stray_containers(self._engine, home, self._container_runner))
                 )
 
     def _recover(self, home: Path, record: TaskRecord) -> None:
@@ -199,10 +200,7 @@ class Node:
     def _add(self, home: Path, record: TaskRecord) -> None:
         runner: Runner
         if record.spec and record.spec.image:
-            runner, starts = (
-                ContainerRunner(self._engine, home, record, neighbours=self.neighbours),
-                self._container_starts,
-            )
+            runner, starts = self._container_runner(home, record), self._container_starts
         else:
             runner, starts = ProcessRunner(self._host, home, record), self._starts
         self.tasks[record.task.id] = Supervisor(
@@ -216,14 +214,32 @@ class Node:
             self.provisioner,
         )
 
+    def _container_runner(self, home: Path, record: TaskRecord) -> ContainerRunner:
+        async def report() -> None:
+            if task := self.find(home.name):
+                await task.report_again()
+
+        volumes = ImageVolumes(self._engine, home, record, self.volumes, report)
+        return ContainerRunner(self._engine, home, record, neighbours=self.neighbours, volumes=volumes)
+
     async def _make_way(self, record: TaskRecord) -> None:
         await self._until_no_strays()
         await self.volumes.take(record)
+        await self._bring_data_home(record)
         await self.collector.make_room(record)
 
     async def _until_no_strays(self) -> None:
         if self._strays:
             await asyncio.wait(self._strays)
+
+    async def _bring_data_home(self, record: TaskRecord) -> None:
+        """An earlier task of the slot may have failed to get its data out of the engine."""
+        for task in [task for task in self.tasks.values() if task.record.data_in and task.record.finished]:
+            if slot_folder(task.home, task.record) == slot_folder(task.home, record):
+                try:
+                    await task.runner.discard()
+                except OSError as error:
+                    raise CannotStart(str(error)) from None
 
     def _connect(self) -> None:
         specs = (task.record.spec for task in self.unfinished())

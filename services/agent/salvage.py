@@ -69,7 +69,13 @@ def rebuilt_record(host: Host, home: Path, assignment: Assignment | None) -> Tas
     record = TaskRecord(
         task=task,
         spec=spec,
-        status=TaskStatus(id=task.id, number=number, state="starting", dir=str(work)),
+        status=TaskStatus(
+            id=task.id,
+            number=number,
+            state="starting",
+            dir=str(work),
+            image_volumes=task.image_volumes or None,
+        ),
         former_ids=[home.name] if task.id != home.name else [],
         runs=run_number(run.container) if run else TaskLog(home).last_run(),
         run=run or _run(home, cgroup),

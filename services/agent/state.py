@@ -103,6 +103,8 @@ class TaskRecord(Stored):
     runs: int = 0
     run: Run | ContainerRun | None = None
     cgroup: Cgroup | None = None
+    # The container whose anonymous volumes hold its slot's data, or "". None until that has been looked at.
+    data_in: str | None = None
     finished_at: float = 0.0
     # Why its directory was emptied before the ledger asked.
     reclaimed: str = ""

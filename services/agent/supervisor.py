@@ -284,6 +284,10 @@ class Supervisor:
         except OSError:
             return ""
 
+    async def report_again(self) -> None:
+        """For a runner that has changed the record."""
+        await asyncio.shield(self._report())
+
     async def _report(self, **changes: Any) -> None:
         record = self.record
         number = max(record.status.number, record.task.reported) + 1

@@ -25,7 +25,8 @@ Owner = tuple[int, int]
 
 def _key(record: TaskRecord) -> str | None:
     """The name of its slot's Volume record, if it keeps data on this node."""
-    return f"{record.spec.id}/{record.task.slot}" if record.spec and record.spec.pins else None
+    pins = record.spec and (record.spec.pins or record.status.image_volumes)
+    return f"{record.spec.id}/{record.task.slot}" if record.spec and pins else None
 
 
 def _slot_folder(agent_folder: Path, key: str) -> Path:
@@ -35,31 +36,48 @@ def _slot_folder(agent_folder: Path, key: str) -> Path:
     return agent_folder / "volumes" / "+".join(tenant) / workload / slot
 
 
+def slot_folder(home: Path, record: TaskRecord) -> Path:
+    """That of the task that lives in `home`."""
+    assert record.spec
+    return _slot_folder(home.parent.parent, f"{record.spec.id}/{record.task.slot}")
+
+
+def open_slot(home: Path, record: TaskRecord) -> Path:
+    """The same, made if it is new. Raises OSError."""
+    slot, spec = slot_folder(home, record), record.spec
+    assert spec
+    if not spec.image and slot.is_dir() and slot.stat().st_mode & 0o777 == 0o700:
+        _disarm(slot)
+    for step in reversed([slot, *slot.parents[:3]]):
+        step.mkdir(exist_ok=True)
+        # The engine needs no way through, so a container's data is closed to the node's users.
+        step.chmod(0o711 if step != slot else 0o700 if spec.image else 0o710)
+    return slot
+
+
+def data_is_lost(record: TaskRecord, volume: Path) -> CannotStart:
+    assert record.spec
+    return CannotStart(
+        f"the data of volume {volume.name} is lost: {volume} is missing. Put it back, or start "
+        f"empty with `trimtab delete volume {record.spec.id} --slot {record.task.slot}`"
+    )
+
+
 def volume_paths(home: Path, record: TaskRecord) -> dict[str, Path]:
-    """The directories of the task that lives in `home`."""
-    if not (record.spec and (key := _key(record))):
-        return {}
-    return {name: _slot_folder(home.parent.parent, key) / name for name in record.spec.volumes}
+    """The directories that its document declares."""
+    return {name: slot_folder(home, record) / name for name in record.spec.volumes} if record.spec else {}
 
 
 def open_volumes(home: Path, record: TaskRecord) -> dict[str, Path]:
-    """Its directories, made if they are new. Raises CannotStart."""
+    """The same, made if they are new. Raises CannotStart."""
     if not ((spec := record.spec) and (paths := volume_paths(home, record))):
         return {}
-    slot = next(iter(paths.values())).parent
+    slot = slot_folder(home, record)
     for name in record.task.volumes_used:
         if name in paths and not paths[name].is_dir():
-            raise CannotStart(
-                f"the data of volume {name} is lost: {paths[name]} is missing. Put it back, or start "
-                f"empty with `trimtab delete volume {spec.id} --slot {record.task.slot}`"
-            )
+            raise data_is_lost(record, paths[name])
     try:
-        if not spec.image and slot.is_dir() and slot.stat().st_mode & 0o777 == 0o700:
-            _disarm(slot)
-        for step in reversed([slot, *slot.parents[:3]]):
-            step.mkdir(exist_ok=True)
-            # The engine needs no way through, so a container's data is closed to the node's users.
-            step.chmod(0o711 if step != slot else 0o700 if spec.image else 0o710)
+        open_slot(home, record)
         for path in paths.values():
             with contextlib.suppress(FileExistsError):
                 path.mkdir(0o700)
@@ -135,7 +153,7 @@ class Volumes:
             tenant, workload, slot, name = path.parts[-4:]
             key = f"{tenant.replace('+', '/')}/{workload}/{slot}"
             with contextlib.suppress(ValueError):
-                if _slot_folder(self._folder, key).joinpath(name).is_dir():
+                if _slot_folder(self._folder, key).joinpath(check_dotted_name(name)).is_dir():
                     found.setdefault(key, []).append(name)
         return found
 

@@ -13,6 +13,7 @@ from trimtab.placement.fit import Fit, Need, booked_on
 from trimtab.placement.rank import Choice, choose
 from trimtab.policy import lifecycle
 from trimtab.policy.shares import Holdings
+from trimtab.policy.volumes import is_for, pins, stops_first, volume_of
 from trimtab.policy.waiting import NO_ROOM
 
 from . import budget
@@ -42,6 +43,9 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
         (newcomer := view.allocations.get(request.beneficiary)) and newcomer.holds_claim
     ):
         lifecycle.finish(draft, request, "skipped", "the room is no longer needed")
+    elif request.kind == "move" and pins(view, original):
+        # Its image has shown a volume since this was asked for.
+        lifecycle.finish(draft, request, "failed", f"its data is on {original.node}")
     elif request.kind == "evict":
         _evict(draft, request, original)
     elif request.deadline and request.deadline <= draft.now:
@@ -71,6 +75,9 @@ def _start(
     broken = budget.is_broken(original)
     if not broken and (obstacle := budget.no_turn(view, workload, settings)):
         return obstacle
+    volume = volume_of(view, original) if request.kind == "replace" else None
+    if volume and volume.deleting and is_for(volume, workload.spec):
+        return f"its volume on {volume.node} is being deleted"
     canary = view.allocations.get(request.replacement or "")
     if canary and canary.canary and canary.wanted and canary.node and workload.is_current(canary):
         return _promote(draft, request, workload, original, canary, settings)
@@ -101,8 +108,10 @@ def _start(
         )
         draft.write_operation(replace(done, target=target, replacement=replacement.id), replacement)
         return None
-    stop_first = way.in_its_place or workload.spec.stops_first or view.spec_of(original).pins
+    stop_first = way.in_its_place or stops_first(view, original, workload.spec) or view.spec_of(original).pins
     if stop_first and (obstacle := budget.no_gap(view, workload, original)):
+        if original.image_volumes and not workload.spec.disruption.max_unavailable:
+            obstacle += ", and its image keeps data: raise that, or list the image's VOLUME in `scratch`"
         return f"no room to start first, and {obstacle}" if way.in_its_place else obstacle
     draft.bound(DISTURBED, settings.evictor.max_parallel)
     _begin(draft, request, workload, original, way, stop_first)

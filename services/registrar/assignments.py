@@ -58,6 +58,7 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
                 devices=list(allocation.devices),
                 volumes_used=list(volume.used) if (volume := volume_of(view, allocation)) else [],
                 mount_grants=mount_grants(view, spec.tenant) if spec.mounts else [],
+                image_volumes=list(allocation.image_volumes or ()),
                 adopts=allocation.adopts,
                 reported=allocation.reported,
                 confined=version.confined,
@@ -84,4 +85,4 @@ def _orders(allocation: Record | None) -> tuple[object, ...] | None:
         return None
     if allocation.finished:
         return ("collect",) if allocation.collected_by else None
-    return allocation.version, allocation.state == "stopping"
+    return allocation.version, allocation.state == "stopping", allocation.image_volumes or ()

@@ -14,6 +14,7 @@ from trimtab.placement.fit import Fit, Need
 from trimtab.placement.fleet import Ints, Mask
 from trimtab.placement.packing import Size, Space, in_units, size_of
 from trimtab.placement.prospects import is_outdated
+from trimtab.policy.volumes import pins
 
 from ..usage import Usages
 from . import members
@@ -38,7 +39,7 @@ def may_move(view: View, allocation: Allocation) -> bool:
         workload
         and workload.spec.type != "system"
         and workload.spec.move == "start-first"
-        and not view.spec_of(allocation).pins
+        and not pins(view, allocation)
         and not workload.rollout
         and allocation.holds_slot
         and allocation.healthy

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..model.explanations import Finding
 from ..model.records import Operation
 from ..placement.fit import Fit, Need
+from ..policy.volumes import pins
 from ..policy.waiting import NO_ROOM
 from .case import FEW, Case, counted, finding, name_of, span
 from .room import no_room
@@ -63,7 +64,7 @@ def _without_destination(case: Case, group: Sequence[Operation]) -> Finding | No
         return None
     original, moving = originals[0], first.kind != "replace"
     version = view.version_of(original) if moving else workload
-    if moving and version.spec.pins:
+    if moving and pins(view, original):
         return None
     stays = workload.spec.type == "system" or workload.spec.move == "never"
     only, without = original.node if stays else first.target, () if moving else (original,)

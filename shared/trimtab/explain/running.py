@@ -11,6 +11,7 @@ from ..placement.rank import choose
 from ..policy.mobility import limits_crossed, why_it_stays
 from ..policy.reports import STARTED
 from ..policy.rests import Rests
+from ..policy.volumes import pins
 from .case import FEW, Case, counted, finding, first_of, some, who
 
 
@@ -74,6 +75,8 @@ def _arrival(case: Case, allocation: Allocation, operation: Operation | None) ->
         return f"{how} {operation.source} {ago} ago, as {operation.reason}"
     if allocation.adopts:
         return "its process was adopted when the node returned"
+    if allocation.image_volumes:
+        return f"its data is there, in {', '.join(allocation.image_volumes)}, which its image asks for"
     if spec.pins:
         return "its data is there"
     return f"{allocation.placed_because or allocation.reason} ({ago} ago)"
@@ -81,7 +84,7 @@ def _arrival(case: Case, allocation: Allocation, operation: Operation | None) ->
 
 def _afresh(case: Case, workload: Workload, allocation: Allocation) -> str:
     spec = case.view.spec_of(allocation)
-    if spec.type == "system" or spec.pins:
+    if spec.type == "system" or pins(case.view, allocation):
         return ""
     need = Need(workload, case.view.version_of(allocation), leaving=allocation, without=(allocation,))
     choice = choose(Fit(case.view, need), case.settings)

@@ -9,7 +9,7 @@ from ..placement.fit import Fit, Need
 from ..placement.rank import choose
 from ..policy.lifecycle import failures_of
 from ..policy.order import awaited
-from ..policy.volumes import pinned_to, volume_of
+from ..policy.volumes import pinned_to, pins, volume_of
 from ..policy.waiting import cut_off_on, held_back, occupied_slots
 from .case import FEW, Case, counted, finding, first_of, fix, name_of, some, span, who
 from .room import no_room
@@ -74,7 +74,7 @@ def _examine(case: Case, workload: Workload, group: Sequence[Allocation], occupi
         ]
         title = f"{subject} may still run on {node}, which is lost"
         rule = "With disruption.on_lost: wait, a second copy is never started."
-        pinned = view.spec_of(first).pins
+        pinned = pins(view, first)
         return finding("problem", "lost", title, [rule], about=group, fixes=ways[:1] if pinned else ways)
     if first.node or first.slot in occupied:
         return finding(

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from .names import Label, Name
+from .image_volumes import ImageVolumes
+from .names import DottedName, Label, Name
 from .spec import WorkloadSpec
 from .tenant import MountGrant
 from .units import Amounts, check_countable
@@ -116,6 +117,8 @@ class Task(Part):
     volumes_used: list[str] = Field(default_factory=list)
     # Its tenant's, if it has mounts: only the node can tell where a link leads.
     mount_grants: list[MountGrant] = Field(default_factory=list)
+    # Those of `TaskStatus.image_volumes` that the ledger has recorded. Its first run waits for that.
+    image_volumes: list[str] = Field(default_factory=list)
     # Take over the process that runs under this earlier id, instead of starting one.
     adopts: str | None = None
     # The number of the last report that the ledger holds; above 0, the task has been on this node before.
@@ -190,6 +193,8 @@ class TaskStatus(Part):
     dir: str | None = None
     exit_code: int | None = None
     reason: str = ""
+    # The volumes that its image adds to its document's; None until the image has been seen.
+    image_volumes: ImageVolumes | None = None
     # The end of its log, once it has failed.
     last_lines: str = ""
     # The agent's span that brought this status about.
@@ -246,7 +251,7 @@ class Holdings(Standing):
     jwt: str
     tasks: list[HeldTask] = []
     # By TENANT/WORKLOAD/SLOT, the volumes on its disk.
-    volumes: dict[str, list[Name]] = {}
+    volumes: dict[str, list[DottedName]] = {}
 
 
 class Receipt(Message):

@@ -14,6 +14,7 @@ from ..model.messages import HeldTask, Holdings, Report
 from ..model.names import natural_order
 from ..model.records import FINISHED, Allocation, Flag, NodeKey, Slot, Version, Workload, replace
 from . import doubt, lifecycle, versions
+from .image_volumes import record_image_volumes
 from .repinning import repin
 from .reports import record_report
 from .slots import meets_requirements
@@ -188,6 +189,7 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
         address=view.nodes[name].address,
         ports=task.ports,
         devices=tuple(task.devices),
+        image_volumes=() if status.image_volumes == [] else None,
         reported=status.number,
         healthy_since=draft.now if running and status.healthy and not why_not else None,
         restarts=status.restarts,
@@ -199,6 +201,9 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
     kind, state = ("stop", "requested") if why_not else ("adopt", "done")
     # The process exists whatever the bounds say, but its slot must still have one holder.
     draft.write(kind, state, reason, allocation, cause=cause, target=name, bounded=False)
+    record_image_volumes(draft, view.allocations[allocation.id], status)
+    allocation = view.allocations[allocation.id]
+    why_not = "" if allocation.wanted else allocation.reason
     if workload and not why_not:
         draft.rely_on(workload)
         draft.bound(slot_holders(workload.uid, task.slot), 1)

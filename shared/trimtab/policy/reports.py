@@ -6,6 +6,7 @@ from ..model.messages import CONTAINERS_ONLY, ISOLATION, SHARED_USER, NodeFacts,
 from ..model.records import FINISHED, Allocation, AllocationState, Node, Operation, Slot, replace
 from . import lifecycle
 from .adoption import take_back
+from .image_volumes import record_image_volumes
 from .volumes import mark_used, volumes_deleted
 
 # The reason of a running allocation whose agent has nothing more to say.
@@ -28,13 +29,10 @@ def record_report(draft: Draft, name: str, report: Report) -> bool:
         _teach_pool(draft, node, view.nodes[name])
     for status in report.tasks:
         allocation = view.allocations.get(status.id)
-        if (
-            allocation
-            and allocation.node == name
-            and not allocation.finished
-            and status.number > allocation.reported
-        ):
-            _record_status(draft, allocation, status)
+        if allocation and allocation.node == name and not allocation.finished:
+            record_image_volumes(draft, allocation, status)
+            if status.number > allocation.reported:
+                _record_status(draft, view.allocations[status.id], status)
     volumes_deleted(draft, name, report.volumes_deleted)
     for allocation_id in report.collected:
         gone = view.allocations.get(allocation_id)
@@ -157,6 +155,7 @@ def _record_status(draft: Draft, allocation: Allocation, status: TaskStatus) -> 
         restarts=status.restarts,
         pid=status.pid,
         dir=status.dir or allocation.dir,
+        image_volumes=() if status.image_volumes == [] else allocation.image_volumes,
         exit_code=status.exit_code,
         last_lines=status.last_lines[-_MAX_LAST_LINES_LENGTH:] or None,
         started_at=allocation.started_at or (draft.now if status.state != "starting" else None),
