@@ -25,6 +25,15 @@ def _numbers(path: str) -> dict[bytes, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=False))
 
 
+def _share_of_memory(pid: int) -> int:
+    """What processes have in common is divided among them."""
+    try:
+        sizes = re.findall(rb"^Pss_(?:Anon|Shmem): +(\d+) kB", read_small(f"/proc/{pid}/smaps_rollup"), re.M)
+    except OSError:
+        return 0
+    return 1024 * sum(map(int, sizes))
+
+
 def cpu_quota_us(cores: float) -> tuple[int, int]:
     """A quota, and the period that it is for. The kernel's smallest quota is 1 ms."""
     period_us = 100_000 if cores >= 0.01 else 1_000_000
@@ -42,6 +51,8 @@ class Cgroup:
     version: int
     # The group's folder for each controller. On v2 they are all the same.
     folders: dict[str, str]
+    # Its processes came from another group, to which the memory that they had is still charged.
+    moved_in: bool = False
 
     @property
     def _distinct(self) -> list[str]:
@@ -99,15 +110,18 @@ class Cgroup:
                 self._write("memory", "memory.oom.group", 1)
 
     def book_for_children(self) -> None:
-        """A group's share and protection are divided among those below it, so it needs the sum of theirs."""
-        most = cpu_weight(self.version, float(2**20)), 2**62
-        for (controller, name), bound in zip(self._bookings, most, strict=True):
+        """A group's share and protection are divided among those below it, so it needs the sum of theirs.
+
+        Among the machine's other programs it weighs no less than if nobody had weighed it.
+        """
+        bounds = (cpu_weight(self.version, 1), cpu_weight(self.version, float(2**20))), (0, 2**62)
+        for (controller, name), (least, most) in zip(self._bookings, bounds, strict=True):
             total = 0
             for path in Path(self.folders[controller]).glob(f"*/{name}"):
                 with contextlib.suppress(OSError, ValueError):
                     total += int(read_small(str(path)))
             with contextlib.suppress(OSError):
-                self._write(controller, name, min(total, bound))
+                self._write(controller, name, min(max(least, total), most))
 
     @property
     def _bookings(self) -> tuple[tuple[str, str], tuple[str, str]]:
@@ -154,6 +168,8 @@ class Cgroup:
             held = memory[b"total_rss"] + memory.get(b"total_shmem", 0)
         else:
             cpu_s, held = cpu[b"usage_usec"] / 1e6, memory[b"anon"] + memory[b"shmem"]
+        if self.moved_in:
+            held = max(held, sum(map(_share_of_memory, self.pids())))
         return Counters(cpu_s, held, cpu.get(b"nr_periods", 0), cpu.get(b"nr_throttled", 0))
 
 

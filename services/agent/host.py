@@ -9,6 +9,7 @@ from trimtab.model.errors import BadInput
 from trimtab.model.messages import Task
 from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
+from trimtab.model.units import Amounts
 
 from .census import Census
 from .cgroups import Cgroup
@@ -39,6 +40,8 @@ class Host:
     neighbours: Neighbours | None = field(default=None, kw_only=True)
     # Where keepers and loggers go, if they must not stay in the agent's cgroup.
     shell_entrances: list[str] = field(default_factory=list)
+    # Told a task's booking before its cgroup is made. It may block.
+    expect_task: Callable[[Amounts], None] = lambda _: None
 
     def cgroup_of(self, home: Path) -> Cgroup | None:
         return self.cgroup.child(f"task-{home.name}") if self.cgroup else None

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from trimtab.bus.trust import certificates_in, fingerprint, trusting
-from trimtab.model.errors import Denied, Unavailable
+from trimtab.model.errors import BadInput, Denied, Unavailable
 from trimtab.model.messages import JoinReply, JoinRequest
 from trimtab.model.tokens import JoinToken
 
@@ -15,6 +15,10 @@ from .state import Folder, write_atomically
 log = logging.getLogger(__name__)
 
 _MAX_CA_BYTES = 2**20
+
+
+class Refused(Denied, BadInput):
+    """The same token would be refused again, so the exit status tells a service manager not to retry."""
 
 
 def pinned_ca(folder: Folder) -> Path:
@@ -71,7 +75,7 @@ async def _fetch_ca(url: str, expected: str) -> str:
     import httpx
 
     if not url.startswith("https://"):
-        raise Denied(f"cannot join: the token names a CA, but {url} has no TLS; correct api.advertise")
+        raise Refused(f"cannot join: the token names a CA, but {url} has no TLS; correct api.advertise")
     body = b""
     async with (
         httpx.AsyncClient(timeout=10, trust_env=False, verify=False) as client,
@@ -84,7 +88,7 @@ async def _fetch_ca(url: str, expected: str) -> str:
     if not (ca := certificates_in(body.decode())):
         raise ValueError("no certificate")
     if (found := fingerprint(ca)) != expected:
-        raise Denied(
+        raise Refused(
             f"cannot join: the CA of {url} has the fingerprint {found}, and the token names {expected}. "
             "The token is another cluster's, or something else answers there; its secret was not sent"
         )
@@ -101,7 +105,7 @@ async def _trade(url: str, ca: str | None, secret: str, request: JoinRequest) ->
         response = await client.post(f"{url}/v1/join", json=request.model_dump(mode="json"))
     _check_available(response.status_code)
     if not response.is_success:
-        raise Denied(f"cannot join: {response.json()['error']}")
+        raise Refused(f"cannot join: {response.json()['error']}")
     return JoinReply.model_validate_json(response.content)
 
 

@@ -21,6 +21,7 @@ from trimtab.runtime.tracing import Tracing
 from . import claim, oom
 from .census import Census
 from .cgroup_home import claim_cgroup
+from .cgroup_upkeep import keep_booked, take_in
 from .engine import Engine, engine_socket
 from .gpus import VISIBLE, find_cards
 from .host import Host
@@ -72,25 +73,30 @@ async def serve(settings: Settings) -> None:
     if fault := tenancy.means.fault:
         log.warning("this node takes only work that an admin applied, because %s", fault)
     oom.spare(os.getpid())
-    cgroup = claim_cgroup(folder.path) if agent.cgroups else None
+    home = claim_cgroup(folder.path) if agent.cgroups else None
     facts = NodeFacts(
         capacity=machine_capacity(folder.path) | cards.resources | resources,
         labels=cards.labels | labels,
         address=agent.address or "",
         agent_version=version("trimtab"),
         isolation_fault=tenancy.means.fault,
-        features=["cpu-limit", "memory-limit"] if cgroup else [],
+        features=home.features if home else [],
     )
     facts.features += tenancy.means.features
     if not agent.processes:
         facts.features.append("containers-only")
     tracing = Tracing("agent", folder.identity.name)
     engine = Engine(socket, folder, facts, agent, cards)
-    host = Host(agent.name, cgroup, Census(agent.name), agent, tenancy, folder, lambda: facts.address, cards)
+    host = Host(agent.name, None, Census(agent.name), agent, tenancy, folder, lambda: facts.address, cards)
+    if home:
+        host.cgroup, host.shell_entrances, host.expect_task = home.group, home.shell_entrances, home.expect
+        engine.slice = home.container_parents.get("systemd")
     node = Node(folder, host, engine, tracing)
     try:
         await engine.look()
         node.recover()
+        if home:
+            take_in(home, host, node)
         sampler = Sampler(node, is_slice=bool(resources))
         await run_together(
             shutdown.wait(),
@@ -100,6 +106,7 @@ async def serve(settings: Settings) -> None:
             engine.watch(node.outbox.want_full_report),
             Link(node, sampler, facts, settings.nats.url, token).run(),
             sampler.measure_disk(),
+            *([keep_booked(home, node)] if home else []),
             trim_logs(node, agent),
         )
         if shutdown.is_set():
@@ -113,7 +120,7 @@ async def serve(settings: Settings) -> None:
     finally:
         await node.detach()
         await engine.close()
-        if cgroup:
-            cgroup.remove()
+        if home:
+            home.remove()
         tracing.close()
         folder.close()

@@ -35,4 +35,7 @@ def adjust(pids: Iterable[int], score: int) -> None:
 
 
 def spare(pid: int) -> None:
+    """Only root may go below 0, but anyone may undo a higher score that it inherited."""
+    with contextlib.suppress(OSError):
+        adjust([pid], min(0, int(Path(f"/proc/{pid}/oom_score_adj").read_text())))
     adjust([pid], _AGENT)
