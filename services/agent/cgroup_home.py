@@ -135,11 +135,16 @@ def _enter(own: Path, unit: Path, manager: Manager) -> bool:
     return True
 
 
-def _in_scope(own: Path, name: str) -> CgroupHome:
+def _giver_of_scopes(own: Path) -> Manager:
     manager = Manager(of_user=os.geteuid() != 0)
-    folder = manager.folder / f"{name}.scope"
     if manager.of_user and "system.slice" in own.parts:
         raise OSError("a service that is not root's can have no scope")
+    return manager
+
+
+def _in_scope(own: Path, name: str) -> CgroupHome:
+    manager = _giver_of_scopes(own)
+    folder = manager.folder / f"{name}.scope"
     home = CgroupHome(_at(manager.folder), _at(folder / name), _at(folder / _SHELLS_LEAF), _at(folder))
     try:
         if not folder.exists():
@@ -156,28 +161,41 @@ def _in_scope(own: Path, name: str) -> CgroupHome:
     return home
 
 
-def _in_pools_unit(own: Path, name: str) -> CgroupHome:
-    manager = Manager(of_user=False)
-    folder = manager.folder / _POOLS_UNIT
+def _pools_unit() -> Path:
+    folder = Manager(of_user=False).folder / _POOLS_UNIT
     if not (folder.exists() and folder.stat().st_uid == os.geteuid()):
         raise OSError(f"no {_POOLS_UNIT} runs for this user")
+    return folder
+
+
+def _in_pools_unit(own: Path, name: str) -> CgroupHome:
+    manager, folder = Manager(of_user=False), _pools_unit()
     _settle(folder, _SHELLS_LEAF, _TOP, name)
     _enter(own, folder, manager)
     return CgroupHome(_at(folder / _TOP), _at(folder / _TOP / name), _at(folder / _SHELLS_LEAF))
 
 
-def _in_own_group(own: Path, name: str) -> CgroupHome:
+def _delegated(own: Path) -> Path:
     # Root can write to any group, whether or not systemd has given it away.
     if systemd.is_running() and os.geteuid() == 0 and "trusted.delegate" not in os.listxattr(own):
         raise OSError(f"{own} is not delegated")
-    _settle(own, AGENT_LEAF, _TOP, name)
+    return own
+
+
+def _in_own_group(own: Path, name: str) -> CgroupHome:
+    _settle(_delegated(own), AGENT_LEAF, _TOP, name)
     return CgroupHome(_at(own / _TOP), _at(own / _TOP / name))
 
 
-def _claim(name: str) -> CgroupHome:
+def _own() -> Cgroup:
     own = own_cgroup(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
     if own is None:
         raise OSError("the cpu and memory controllers are not mounted")
+    return own
+
+
+def _claim(name: str) -> CgroupHome:
+    own = _own()
     if own.version == 1:
         home = CgroupHome(own.child(_TOP), own.child(_TOP).child(name))
         try:
@@ -208,3 +226,36 @@ def _claim_or_warn(name: str) -> CgroupHome | None:
 def claim_cgroup(agent_folder: Path) -> CgroupHome | None:
     """Where this agent's tasks get their groups, or None if it cannot have any. It may block."""
     return _claim_or_warn("trimtab-" + hashlib.sha256(bytes(agent_folder)).hexdigest()[:12])
+
+
+def _writable(folder: Path) -> Path:
+    if not os.access(folder, os.W_OK):
+        raise OSError(f"this user cannot make groups in {folder}")
+    return folder
+
+
+def _top_of_scopes(own: Path) -> Path:
+    if not (top := _giver_of_scopes(own).folder.parent).is_dir():
+        raise OSError("no systemd runs for this user")
+    return top
+
+
+def foresee_cgroups() -> tuple[int, list[str]]:
+    """The version, and the controllers that a claim would lack. It changes nothing. Raises OSError."""
+    own = _own()
+    if own.version == 1:
+        for folder in own.folders.values():
+            _writable(Path(folder))
+        return 1, [name for name in _CONTROLLERS if name not in own.folders]
+    here, faults = Path(own.folders["memory"]), []
+    places: list[Callable[[], Path]] = [lambda: _top_of_scopes(here), _pools_unit] * systemd.is_running()
+    places.append(lambda: _writable(_delegated(here)))
+    for place in places:
+        try:
+            given = ((top := place()) / "cgroup.controllers").read_text().split()
+            if "memory" in given:
+                return 2, [name for name in _CONTROLLERS if name not in given]
+            faults.append(f"{top} has no memory controller")
+        except OSError as error:
+            faults.append(str(error))
+    raise OSError("; ".join(faults))

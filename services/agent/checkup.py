@@ -19,6 +19,7 @@ from trimtab.model.units import format_size
 from trimtab.policy.diagnosis import CLOCK_CURE, judge_disk
 
 from . import disk
+from .cgroup_home import foresee_cgroups
 from .engine import engine_socket
 from .engine_ping import Activation
 from .engine_storage import image_folder
@@ -40,7 +41,7 @@ def examine(settings: Settings) -> list[Finding]:
     findings = [_needed("kernel", lack_of_pidfds(), f"Linux {os.uname().release}")]
     if agent.processes:
         findings.append(_needed("tools", lack_of_tools(), "/bin/sh and GNU coreutils work"))
-        findings.append(_isolation(agent))
+        findings += [_cgroups(agent), _isolation(agent)]
     findings += asyncio.run(_engine(agent, rules))
     for folder in _folders(agent):
         findings += _disk(folder, rules)
@@ -49,6 +50,26 @@ def examine(settings: Settings) -> list[Finding]:
 
 def _needed(check: str, lack: Lack | None, well: str) -> Finding:
     return of_machine(check, "fail", lack.what, lack.cure) if lack else of_machine(check, "ok", well)
+
+
+def _cgroups(agent: AgentSettings) -> Finding:
+    none = "no limit or booking would be enforced"
+    if not agent.cgroups:
+        return of_machine("cgroups", "warn", f"{none}: agent.cgroups is false", "remove that setting")
+    try:
+        version, lacking = foresee_cgroups()
+    except OSError as error:
+        cure = (
+            "run the agent as root, with /sys/fs/cgroup writable and its cpu and memory controllers enabled"
+        )
+        if os.geteuid():
+            cure += f"; or on cgroups v2, give this user a systemd: `loginctl enable-linger {os.geteuid()}`"
+        return of_machine("cgroups", "warn", f"{none}: {error}", cure)
+    if lacking:
+        detail = f"the agent would lack the {' and '.join(lacking)} controller, and the limits that need it"
+        cure = "enable it in the kernel; for a user, set `Delegate=cpu memory pids` in user@.service"
+        return of_machine("cgroups", "warn", detail, cure)
+    return of_machine("cgroups", "ok", f"v{version}, with the cpu, memory and pids controllers")
 
 
 def _isolation(agent: AgentSettings) -> Finding:

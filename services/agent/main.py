@@ -28,11 +28,13 @@ from .host import Host
 from .isolation.tenancy import Tenancy
 from .launch import prepare_to_be_a_parent
 from .link import Link
+from .logger_handover import renew_loggers
 from .machine import declared_labels, declared_resources, machine_capacity
 from .node import Node
+from .prerequisites import insist_on_prerequisites
 from .procfs import hide_argument
 from .state import Folder
-from .stats import Sampler, trim_logs
+from .stats import Sampler
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ async def serve(settings: Settings) -> None:
         check_name(agent.name)
     except ValueError as error:
         raise BadInput(f"--name: {error}") from None
+    insist_on_prerequisites(agent)
     resources, labels = declared_resources(agent.resources), declared_labels(agent.labels)
     cards = find_cards(resources, os.environ.get(VISIBLE))
     token = JoinToken.decode(agent.join) if agent.join else None
@@ -107,7 +110,7 @@ async def serve(settings: Settings) -> None:
             Link(node, sampler, facts, settings.nats.url, token).run(),
             sampler.measure_disk(),
             *([keep_booked(home, node)] if home else []),
-            trim_logs(node, agent),
+            renew_loggers(node.unfinished(), host),
         )
         if shutdown.is_set():
             await node.suspend()

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 import psutil
 
 from trimtab.model.messages import NodeStats, Usage
-from trimtab.model.settings import AgentSettings
 
 from . import oom
 from .disk import measure, space_of
 from .driver import Counters, Meter
-from .logger_handover import renew_loggers
 from .node import Node
 from .procfs import read_small
 from .supervisor import Supervisor
@@ -124,7 +122,3 @@ class Sampler:
                     self._disk[task] = (await asyncio.to_thread(space_of, task.home)).size
                     rest_s = max(_DISK_PERIOD_S, (time.monotonic() - began_s) * len(tasks) / _DISK_DUTY)
                     due_s[task] = float("inf") if final else began_s + min(rest_s, 600.0)
-
-
-async def trim_logs(node: Node, settings: AgentSettings) -> None:
-    await renew_loggers(node.unfinished(), node._host)

@@ -79,11 +79,11 @@ def test_a_small_disk_warns_and_a_full_one_fails(machine):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
 def test_a_machine_that_cannot_keep_tenants_apart_or_enforce_limits(machine):
-    assert statuses(doctor(machine, "machine"), "isolation") == ["ok"]
+    assert statuses(doctor(machine, "machine"), "isolation", "cgroups") == ["ok", "ok"]
     script = 'mount --bind -o ro /etc /etc && mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"'
     machine.program = ["unshare", "--mount", "sh", "-c", script, "-", *machine.program]
     found = doctor(machine, "machine")
-    assert statuses(found, "isolation") == ["warn"]
+    assert statuses(found, "isolation", "cgroups") == ["warn", "warn"]
     assert "/etc is read-only" in found["isolation"][0]["detail"]
 
 
