@@ -14,6 +14,8 @@ class Notes(Stored):
     process: Process | None = None
     address: str = ""
     stop_signal: str = "SIGTERM"
+    # The inodes of the sockets that listened on its ports before it began.
+    strangers: tuple[int, ...] = ()
     # False where a kill that the container has outlived may be older than this rule.
     ends_on_oom_kill: bool = False
     lost_to_oom: bool = False

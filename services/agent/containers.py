@@ -12,6 +12,7 @@ from typing import TypeVar
 from trimtab.model.exec import Terminal
 from trimtab.runtime.process import run_together
 
+from . import pauses
 from .cgroups import Cgroup
 from .container_bookings import book_in_place, bookings
 from .container_checks import ContainerChecks
@@ -31,12 +32,14 @@ from .container_logs import copy_logs
 from .container_meter import EngineSamples, find_cgroup, find_process, processes_of
 from .container_notes import NOTES_FILE, Notes
 from .container_places import binds, give_volumes
+from .container_stop import ask_container
 from .driver import CannotStart, Exit, Guest, Meter, Started, Target
 from .engine import Engine, EngineRefusal, EngineUnreachable
 from .engine_host import fit_to_host
 from .environment import inner_port
 from .given_mounts import mount_given
 from .image_volumes import ImageVolumes
+from .listeners import listening_on
 from .log_files import Allowance
 from .logs import TaskLog
 from .mount_links import mount_sources
@@ -45,6 +48,7 @@ from .probes import own_hosts
 from .procfs import boot_id, uptime_s
 from .secrets import registry_login
 from .state import ContainerRun, TaskRecord, load, write_atomically
+from .stopping import Stop
 from .volumes import open_volumes
 
 log = logging.getLogger(__name__)
@@ -60,8 +64,8 @@ _LOOK_FOR_OOM_KILLS_S = 1.0
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    deadline_s = uptime_s() + _ENGINE_RETURNS_S
-    while uptime_s() < deadline_s:
+    began_s = uptime_s()
+    while pauses.elapsed_s(began_s) < _ENGINE_RETURNS_S:
         with contextlib.suppress(EngineUnreachable):
             return await call()
         await asyncio.sleep(_RETRY_S)
@@ -176,6 +180,7 @@ class ContainerRunner:
             record.run, record.data_in = ContainerRun(boot_id=boot_id(), container=name), ""
             await save()
             self._notes = Notes(container=name, publish_on=publish_on, ends_on_oom_kill=True, left=True)
+            self._notes.strangers = await asyncio.to_thread(listening_on, record.task.ports.values())
             self._write_notes()
             await (await engine.client()).create(name, config)
             volumes |= self._volumes.for_its_user()
@@ -252,7 +257,9 @@ class ContainerRunner:
         notes, task = self._notes, self._record.task
         inside, pid = inner_port(task, self._spec, port), notes.process.pid if notes.process else None
         hosts = [notes.publish_on] if notes.publish_on else own_hosts(self._engine.facts.address)
-        targets = [Target(host, task.ports[port], inside, pid) for host in hosts]
+        # Not every engine publishes on IPv6's loopback, which leaves that to others.
+        hosts = [host for host in hosts if host != "::1"] or hosts
+        targets = [Target(host, task.ports[port], inside, pid, notes.strangers) for host in hosts]
         # An agent that is in a container itself may have no way to the node's ports.
         return [*targets, Target(notes.address, inside)] if notes.address and not pid else targets
 
@@ -302,7 +309,7 @@ class ContainerRunner:
                 return
             notes.lost_to_oom = True
             self._try_to_write_notes()
-        await self._stop(0)
+        await self._kill()
 
     async def _follow_logs(self) -> None:
         await self._engine.client()
@@ -314,7 +321,7 @@ class ContainerRunner:
 
     async def log_is_current(self) -> bool:
         since_s = self._following_since_s
-        if since_s is None or uptime_s() - since_s < _LOG_CATCHES_UP_S:
+        if since_s is None or pauses.elapsed_s(since_s) < _LOG_CATCHES_UP_S:
             return False
         # An engine that hangs keeps its streams open.
         await (await self._engine.client()).inspect(self._notes.container)
@@ -332,10 +339,11 @@ class ContainerRunner:
     async def end(self, grace_s: float) -> Exit:
         notes = self._notes
         if notes.ended is None:
+            stop = Stop(self._home, self._record.spec, grace_s, notes.stop_signal)
             if self._running:
-                await self._watching(self._until_ended(), self._stop(grace_s))
+                await self._watching(self._until_ended(), self._stop(stop))
             try:
-                notes.ended = await patiently(self._last_words)
+                notes.ended = stop.conclude(await patiently(self._last_words))
             except EngineUnreachable as error:
                 notes.ended = Exit(None, f"ended, and {error}", self._ran_s())
             # Before the container goes, and its exit status with it.
@@ -344,27 +352,24 @@ class ContainerRunner:
         await self.release()
         return notes.ended
 
-    async def _stop(self, grace_s: float) -> None:
-        deadline_s = uptime_s() + grace_s
-        if grace_s > 0:
-            await self._send(self._notes.stop_signal, signal.SIGTERM)
-            await asyncio.sleep(deadline_s - uptime_s())
-        while True:
-            await self._send("SIGKILL", signal.SIGKILL)
-            await asyncio.sleep(_RETRY_S)
+    async def _stop(self, stop: Stop) -> None:
+        await ask_container(stop, self._engine, self._notes.container, self._notes.process, self._cgroup)
+        await self._kill()
 
-    async def _send(self, name: str, without_engine: int) -> None:
-        try:
-            await (await self._engine.client()).signal(self._notes.container, name)
-        except (EngineUnreachable, EngineRefusal):
-            if self._notes.process:
-                self._notes.process.send(without_engine)
+    async def _kill(self) -> None:
+        while True:
+            try:
+                await (await self._engine.client()).signal(self._notes.container, "SIGKILL")
+            except (EngineUnreachable, EngineRefusal):
+                if self._notes.process:
+                    self._notes.process.send(signal.SIGKILL)
+            await asyncio.sleep(_RETRY_S)
 
     async def _last_words(self) -> Exit:
         container = await self._inspect()
         if self._running:
             # The engine has yet to notice.
-            await run_together(self._until_ended(), self._stop(0))
+            await run_together(self._until_ended(), self._kill())
             container = await self._inspect()
         if not container or container["State"]["Status"] == "created":
             return Exit(None, "its container was removed, and left no exit status", self._ran_s())

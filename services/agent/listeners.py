@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from ipaddress import ip_address
 
 from .descriptors import open_in, owner_of
@@ -27,6 +27,11 @@ def _far_address(connection: socket.socket) -> Address:
         # It has been reset. A connection within a machine nearly always comes from where it goes.
         host = connection.getsockname()[0]
     return plain(ip_address(host.partition("%")[0]))
+
+
+def listening_on(ports: Iterable[int]) -> tuple[int, ...]:
+    """The inodes of the sockets that do. It blocks."""
+    return tuple(listener.inode for port in ports for listener in listeners_on(port))
 
 
 async def refuse_earlier_listeners(connection: socket.socket, target: Target) -> None:

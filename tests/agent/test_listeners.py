@@ -163,3 +163,26 @@ async def test_a_program_that_hides_its_descriptors_passes_and_a_stranger_beside
         assert os.stat(f"/proc/{program.pid}/fd").st_uid == 0
         await refused(rig, "beside-a-replica", ports["seen"], "127.0.0.1")
         await refused(rig, "beside-root", ports["root's"], "127.0.0.1")
+
+
+async def test_a_stranger_on_a_containers_port_passes_no_check(rig, docker_engine, base_image):
+    rig.environment["TRIMTAB_AGENT__DOCKER"] = docker_engine
+    # The engine does not object to a port that is taken, as when it has a network of its own.
+    elsewhere = """
+from trimtab_services.agent import containers
+def publish(config, _):
+    for (binding,) in config["HostConfig"]["PortBindings"].values():
+        binding["HostIp"] = "127.0.0.9" if config["Cmd"] else binding["HostIp"]
+containers.fit_to_host = publish
+"""
+    await rig.start(prelude=elsewhere)
+    served = {"image": base_image, "ports": {"http": {"to": 80}}, "health": {"http": "/"}}
+    with socket.create_server(("127.0.0.1", port := free_port()), backlog=999):
+        rig.add("refused", ["sleep", "300"], {"ports": {"http": port}}, **served)
+        rig.add("started", ["sleep"], {"ports": {"http": port}}, args=["300"], **served)
+        await rig.assign()
+        await refused(rig, "started", port, "127.0.0.1")
+        reason = (await rig.status("refused", state="failed")).reason
+    await rig.assign(tasks=[])
+    await rig.status("started", state="stopped")
+    assert str(port) in reason and "address already in use" in reason

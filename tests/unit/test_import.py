@@ -22,6 +22,7 @@ SWARM = {
             "command": ["--port", "9000"],
             "shm_size": 67108864,
             "stop_grace_period": "1m30s",
+            "stop_signal": "usr1",
             "ports": [{"target": 9000, "published": "80", "name": "api"}, "5000-5001:6000-6001/udp"],
             "volumes": [{"type": "bind", "source": "/srv/m", "target": "/m", "read_only": True}],
             "healthcheck": {"test": "curl -f localhost", "start_period": "2m", "retries": 5},
@@ -96,6 +97,7 @@ def test_a_swarm_stack_is_carried_over_whole():
         "update": {"min_healthy": "5s"},
         "disruption": {
             "grace": "1m30s",
+            "signal": "SIGUSR1",
             "move": "stop-first",
             "on_lost": "replace",
             "max_parallel": 2,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.secrets import REFERENCE
+from ..model.signals import signal_name
 from ..model.units import format_duration
 from .entries import CHANGED, LOST, TO_DO, Entry
 from .loading import Loader
@@ -54,6 +55,8 @@ def carry_container(service: Service, project: str, loader: Loader) -> None:
         document["shm_size"] = size
     if entry["stop_grace_period"]:
         service.section("disruption")["grace"] = entry["stop_grace_period"].duration()
+    if entry["stop_signal"].text():
+        service.section("disruption")["signal"] = entry["stop_signal"].parsed(signal_name)
 
 
 def _command(service: Service) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from .names import DottedName, Label, Name
+from .signals import StopSignal
 from .strict import Strict
 from .units import BadEntries, Duration
 
@@ -93,6 +94,8 @@ class Disruption(Strict):
     max_parallel: Annotated[int, Field(ge=1)] = 1
     max_unavailable: Annotated[int, Field(ge=0)] = 1
     grace: Duration = 10.0
+    # Unset, it is SIGTERM, or the image's own.
+    signal: StopSignal | None = None
 
     @model_validator(mode="after")
     def _stop_first_needs_a_gap(self) -> Self:
