@@ -38,9 +38,10 @@ from .places import given_paths, lay_out
 from .probes import own_hosts
 from .process_checks import run_check
 from .process_exec import ProcessGuest
+from .process_stop import end_tree
 from .procfs import Process, Stat, boot_id, uptime_s
 from .state import Run, TaskRecord
-from .stopping import end_tree
+from .stopping import Stop
 
 _SHELLS_FINISH_S = 2.0
 _LOOK_FOR_OOM_KILLS_S = 1.0
@@ -239,8 +240,9 @@ class ProcessRunner:
         return cgroup
 
     async def end(self, grace_s: float) -> Exit:
+        stop = Stop(self._home, self._record.spec, grace_s)
         if run := self._run:
-            await end_tree(self._members, self._kept.process, signal.SIGTERM, grace_s)
+            await end_tree(stop, self._members, self._kept.process)
             if init := self._kept.init:
                 # The keeper is outside its namespace, and so lives to record the exit.
                 init.send(signal.SIGKILL)
@@ -253,7 +255,7 @@ class ProcessRunner:
         if self._launch:
             self._launch.reap()
         self._launch, self._session, self._known = None, None, set()
-        return self._exit()
+        return stop.conclude(self._exit())
 
     async def _members(self) -> set[Process]:
         if not (cgroup := self._cgroup):
