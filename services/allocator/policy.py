@@ -115,7 +115,8 @@ class Allocator(Policy):
         """Starts the second half of stop-first moves: a booked destination whose original has gone."""
         view = draft.view
         self._in_line.discard(workload_id)
-        occupied = {a.slot for a in view.live_of[workload_id] if a.state != "pending"}
+        # A canary waits for the slot's replica to be replaced, so that must not wait for the canary.
+        occupied = {a.slot for a in view.live_of[workload_id] if a.state != "pending" and not a.canary}
         # Once the workload is deleted, nothing remembers that the original may run on a lost node.
         for allocation in [a for a in view.live_of[workload_id] if _is_reserved(a) and view.workload_of(a)]:
             node = view.nodes[allocation.node or ""]

@@ -20,6 +20,7 @@ NOTICED_BY = {
     "emergency": "rule 9,",
     "trust": "only an admin's work",
     "assignment-order": "rule 9, agents keep their work",
+    "volume-first": "an image's data",
 }
 
 

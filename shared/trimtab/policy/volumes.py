@@ -39,8 +39,8 @@ def would_pin(view: View, allocation: Allocation, spec: WorkloadSpec) -> bool:
 
 
 def shares_data(view: View, allocation: Allocation, spec: WorkloadSpec) -> bool:
-    """Whether a replica of that spec would need the data that this one's image keeps."""
-    return bool(allocation.image_volumes) and would_pin(view, allocation, spec)
+    """Whether a replica of that spec would need the data that this one keeps."""
+    return bool(view.volumes) and pins(view, allocation) and would_pin(view, allocation, spec)
 
 
 def stops_first(view: View, allocation: Allocation, spec: WorkloadSpec) -> bool:

@@ -10,6 +10,7 @@ from trimtab_services.agent.obedience import refusal
 from trimtab_services.agent.outbox import Outbox
 from trimtab_services.agent.restarts import Streak, after_exit
 
+from . import image_volumes
 from .timeline import Program, Signal
 
 _RESEND_S = 1.0
@@ -40,6 +41,7 @@ class Held:
     status: TaskStatus
     process: Process | None = None
     streak: Streak = field(default_factory=Streak)
+    runs: int = 0
     former_ids: list[str] = field(default_factory=list)
     wake: Signal = field(default_factory=Signal)
 
@@ -57,6 +59,8 @@ class Agent(Program):
         super().__init__(cluster.timeline, name)
         self.cluster, self.facts = cluster, facts
         self.tasks, self.assignment = {}, None
+        # The slots whose data is on its disk.
+        self.volumes = set()
         self.up = self.joined = False
         # Faults that strike just as the order to start something arrives.
         self.traps = []
@@ -143,6 +147,11 @@ class Agent(Program):
             held.wake.set()
 
     def _collect(self):
+        for key in self.assignment.delete_volumes:
+            if not self._user_of(key):
+                self.volumes.discard(key)
+                self._outbox.volume_deleted(key)
+                self._news.set()
         for allocation in self.assignment.collect:
             held = self.tasks.get(allocation)
             if not held or held.finished:
@@ -163,7 +172,7 @@ class Agent(Program):
                 yield held.streak.delay_s + 0.4 * chance.random() ** 2
                 if held.task.stop:
                     self._finish(held, "stopped", held.status.exit_code)
-                else:
+                elif self._has_its_volumes(held):
                     self._launch(held)
             elif not held.alive:
                 self._exited(held)
@@ -179,8 +188,24 @@ class Agent(Program):
                     self._report(held, state="running", healthy=healthy, pid=held.process.pid, reason="")
                 yield held.wake, None
 
+    def _user_of(self, key):
+        users = (held for held in self.tasks.values() if held.runs and not held.finished)
+        return next((held for held in users if image_volumes.key_of(held.spec, held.task) == key), None)
+
+    def _has_its_volumes(self, held):
+        """It says what it found in the image, and waits for the ledger and its turn."""
+        if not held.spec.image or held.runs:
+            return True
+        key = image_volumes.key_of(held.spec, held.task)
+        names = [image_volumes.NAME] if key else []
+        if held.status.image_volumes != names:
+            self._report(held, image_volumes=names)
+        return not key or (image_volumes.is_recorded(held.task) and not self._user_of(key))
+
     def _launch(self, held):
         cluster = self.cluster
+        held.runs += 1
+        self.volumes.update(filter(None, [image_volumes.key_of(held.spec, held.task)]))
         process = held.process = Process(
             self.name, held.task, held.spec, next(cluster.pids), self.timeline.now
         )

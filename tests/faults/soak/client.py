@@ -8,8 +8,9 @@ from trimtab.model.names import within
 from trimtab.model.pool import PoolSpec
 from trimtab.model.spec import WorkloadSpec
 from trimtab.model.tenant import TenantSpec
-from trimtab.policy import frameworks, intents, machines, tenants, versions
+from trimtab.policy import frameworks, intents, machines, tenants, versions, volumes
 
+from .image_volumes import IMAGE_WITH_VOLUME
 from .rules import require
 
 WORKLOADS = {
@@ -20,6 +21,8 @@ WORKLOADS = {
     "tried": {"update": {"canary": 1}, "placement": {"spread": "zone"}},
     "infer": {"tenant": "lab/vision", "resources": {"cpu": 0.5, "gpu": 0.5}},
     "train": {"tenant": "lab", "type": "batch", "retries": 9, "resources": {"cpu": 1, "gpu": 1}},
+    # Most of its images have a VOLUME. It outranks the rest, as only one node will do for a slot.
+    "store": {"image": True, "priority": 95, "disruption": {"max_parallel": 2}},
     "auto": {"resources": {"cpu": 0.5}, "autoscale": {"max": 3, "cpu": 0.7, "down_after": "2s"}},
     "logs": {"type": "system", "priority": 90},
     "burst": {"resources": {"cpu": 1}, "placement": {"pool": "spare"}},
@@ -45,6 +48,9 @@ def document(name, size, release, broken=False, grace="1s"):
     fields["update"] = {"deadline": "12s", "min_healthy": "500ms", **fields.get("update", {})}
     if release % 3 == 2:
         fields["limits"] = {"processes": 100}
+    if "image" in fields:
+        fields["image"] = "plain" if release % 4 == 3 else f"{IMAGE_WITH_VOLUME}:{release}"
+        fields["update"]["canary"] = int(release % 5 == 4)
     if "slots" in fields:
         fields["slots"] = [f"cam-{number}" for number in range(size)]
     elif fields.get("type") != "system" and "autoscale" not in fields:
@@ -79,6 +85,7 @@ class Client:
                 self._uncordon: 1.5,
                 self._delete: 1,
                 self._promote: 1,
+                partial(self.delete_volumes, lambda volume: self._chance.random() < 0.5): 1,
                 self._remove_tenant: 0.3,
             }
             self._chance.choices(list(acts), acts.values())[0]()
@@ -99,6 +106,7 @@ class Client:
                 self._about("nodes", node.name, intents.remove_node)
             elif node.state not in ("ready", "lost") and not node.pool:
                 self._about("nodes", node.name, intents.uncordon_node)
+        self.delete_volumes(lambda volume: volume.node not in view.nodes)
         for name in view.frameworks:
             self._about("frameworks", name, frameworks.remove_framework)
         if "lab" in view.tenants and view.tenants["lab"].spec.limit:
@@ -108,6 +116,11 @@ class Client:
         for workload in list(self._view.workloads.values()):
             self._write(None, workload.spec)
         self._about("pools", _POOL.name, machines.delete_pool)
+
+    def delete_volumes(self, chosen):
+        for key, volume in self._view.volumes.items():
+            if chosen(volume) and not volume.deleting:
+                self._about("volumes", key, volumes.delete_volume)
 
     def check_writes(self):
         """The ledger holds the last acknowledged write, or one that may have come after it."""

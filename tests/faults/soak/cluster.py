@@ -118,6 +118,7 @@ class Cluster:
         facts.document_level = DOCUMENT_LEVEL
         if self.mixed and not pooled and self.chance.random() < 0.4:
             facts = facts.model_copy(update=self.chance.choice(({"document_level": 0}, CANNOT_ISOLATE)))
+        facts.features += [] if pooled else ["containers"]
         agent = self.agents[name] = Agent(self, name, facts)
         self.timeline.after(self.chance.uniform(0.1, 1.5), self._join, agent, pooled)
 

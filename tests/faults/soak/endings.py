@@ -78,7 +78,7 @@ def leftover(cluster):
     """The first thing that remains although every workload and the pool were deleted."""
     view = cluster.rules.view
     tables = "workloads", "versions", "slots", "allocations", "notices", "rosters", "machines", "pools"
-    tables += "frameworks", "offers", "refusals"
+    tables += "frameworks", "offers", "refusals", "volumes"
     remains = [
         *(f"process {process}" for process in cluster.rules.running),
         *(f"record {record}" for table in tables for record in getattr(view, table).values()),
@@ -86,6 +86,7 @@ def leftover(cluster):
         *(f"open operation {operation}" for operation in view.operations.values() if operation.open),
         *(f"machine {name}" for name, agent in cluster.agents.items() if not agent.facts.labels),
         *(f"key of {name}" for name in view.node_keys if name not in cluster.agents),
+        *(f"data of {key} on {name}" for name, agent in cluster.agents.items() for key in agent.volumes),
         *(f"directory {id} on {name}" for name, agent in cluster.agents.items() for id in agent.tasks),
     ]
     return remains[0] if remains else None

@@ -7,7 +7,7 @@ from trimtab.ledger.in_memory import MemoryLedger
 from trimtab.placement.fleet import Fleet
 from trimtab.policy import lifecycle, silence
 
-from . import agent
+from . import agent, image_volumes
 
 
 def _ledger_ignores(alter):
@@ -39,4 +39,5 @@ GUARDS = {
     "emergency": lambda: patch.object(silence, "_EMERGENCY_NODES", 10**6),
     "trust": _trust_every_node,
     "assignment-order": lambda: patch.object(agent, "refusal", lambda *positions: None),
+    "volume-first": lambda: patch.object(image_volumes, "is_recorded", lambda task: True),
 }

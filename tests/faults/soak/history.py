@@ -123,4 +123,5 @@ def _clear_out(cluster, client):
     deadline = cluster.timeline.now + _CLEAR_OUT_S
     while what := endings.leftover(cluster):
         require(cluster.timeline.now < deadline, "rule 8, nothing leaks", f"{what} remains")
+        client.delete_volumes(lambda volume: True)
         cluster.timeline.run_for(2)

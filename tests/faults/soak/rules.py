@@ -7,6 +7,8 @@ from trimtab.ledger.view import View
 from trimtab.model.names import within
 from trimtab.model.records import Allocation, Flag, Node, Operation, Workload
 
+from .image_volumes import key_of
+
 _STAGE = {"pending": 0, "starting": 1, "running": 2, "stopping": 3}
 _SLACK = 1e-6
 
@@ -43,10 +45,27 @@ class Rules:
                     "one copy of a stop-first slot",
                     f"{process} started while {other} runs",
                 )
+        if key := key_of(spec, task):
+            self._started_on_data(process, key)
         self.running.append(process)
         self._ever_started.add(task.id)
         here = [(p.spec.resources, p.task) for p in self.running if p.node == process.node]
         _no_overbooking(f"the processes on {process.node}", capacity, here)
+
+    def _started_on_data(self, process, key):
+        self._cluster.tally["starts on an image's volume"] += 1
+        volume, rule = self.view.volumes.get(key), "an image's data stays with its slot"
+        require(
+            volume and volume.node == process.node,
+            rule,
+            f"{process} writes where the ledger has no volume of its slot",
+        )
+        for name, agent in self._cluster.agents.items():
+            require(
+                name == process.node or key not in agent.volumes, rule, f"{process} left its data on {name}"
+            )
+        for other in self.running:
+            require(key_of(other.spec, other.task) != key, rule, f"{process} started while {other} runs")
 
     def exited(self, process):
         self._cluster.say(process.node, f"EXIT {process} with {process.exit_code}")
@@ -173,6 +192,9 @@ class Rules:
     def _stopped(self, entry, original):
         # An adopted process may obey an order from before its node was lost, and the registrar records that.
         obeys = entry.service == "registrar" and original.id in self._told_to_stop
+        # Nor is one disturbed that was turned away from its image's volume before it ever ran.
+        never_ran = not self._ever_started & {original.id, original.adopts}
+        obeys |= entry.service == "registrar" and never_ran and bool(self.view.spec_of(original).image)
         require(
             entry.service in ("evictor", "scaler") or obeys or not self.view.workload_of(original),
             "rule 7, only the evictor disturbs",
