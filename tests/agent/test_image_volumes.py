@@ -158,17 +158,16 @@ async def upgrade(rig, image, **spec):
     return record["status"]["pid"]
 
 
-@pytest.mark.parametrize(("spec", "place"), [({}, NAME), ({"volumes": {"db": "/srv/db"}}, "db/data")])
-async def test_an_anonymous_volume_from_before_runs_on_and_is_kept_at_the_restart(rig, image, spec, place):
-    pid = await upgrade(rig, image, **spec)
-    status = await rig.status("a", image_volumes=[] if spec else [NAME])
+async def test_an_anonymous_volume_from_before_runs_on_and_is_kept_at_the_restart(rig, image):
+    pid = await upgrade(rig, image, volumes={"db": "/srv/db"})
+    status = await rig.status("a", image_volumes=[])
     assert (status.pid, status.restarts) == (pid, 0) and alive(pid)
     (volume,) = anonymous(rig).values()
 
     docker("kill", *containers(rig))
     await logged(rig, "a", "ready 3")
-    assert (slot(rig) / place / "seen").read_text() == "seed\na\na\n"
-    assert (slot(rig) / place).stat().st_uid == 999
+    assert (slot(rig) / "db/data" / "seen").read_text() == "seed\na\na\n"
+    assert (slot(rig) / "db/data").stat().st_uid == 999
     assert not anonymous(rig) and volume not in docker("volume", "ls", "--quiet")
 
 

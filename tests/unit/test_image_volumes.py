@@ -5,6 +5,8 @@ from pydantic import ValidationError
 
 from tests.support.world import Sandbox, spec
 from tests.unit.test_acceptance import accept, holdings_of, put_in_doubt
+from tests.unit.test_import import imported
+from tests.unit.test_snapshot import replay
 from tests.unit.test_volumes import the_volume
 from trimtab.model.errors import Conflict
 from trimtab.model.image_volumes import image_volume_name
@@ -103,6 +105,30 @@ def test_canaries_take_the_place_of_replicas(world):
     world.apply(image="db:2", replicas=2, update={"canary": 1})
     world.advance(60)
     assert sorted(a.version for a in world.live()) == [1, 2]
+
+
+def test_no_canary_is_put_beside_a_replacement_that_has_yet_to_start(world):
+    world.apply(image="db:1")
+    world.agent = lambda allocation: None
+    world.apply(image="db:2")
+    world.apply(image="db:3", update={"canary": 1})
+    assert not any(a.canary for a in world.live())
+    world.agent = world.with_engine
+    world.advance(60)
+    assert [(a.version, a.healthy) for a in world.live()] == [(3, True)]
+
+
+def test_a_snapshot_is_pinned_too(world):
+    world.apply_on("n2", "web", image="db", disruption={"move": "start-first", "max_unavailable": 0})
+    _, simulation, _ = replay(world)
+    assert the_volume(simulation.world).node == "n2"
+
+
+def test_a_compose_tmpfs_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """services: {a: {image: a, tmpfs: ["/data:size=1m", /dev/shm, /data, /v],
+        volumes: [{type: tmpfs, target: /cache}, /v]}}"""
+    assert imported(text)[0]["a"]["scratch"] == ["/cache", "/data"]
 
 
 @pytest.mark.parametrize("without", [{"image": "web"}, {"image": "db", "scratch": ["/data"]}])

@@ -64,6 +64,8 @@ def carry_volumes(services: Mapping[str, Service], declared: Entry) -> None:
             others = [other for other in users[_identity(use)] if other != name]
             if use.kind == "bind":
                 _bind(service, use, others)
+            elif use.kind == "tmpfs":
+                _scratch(service, use.entry, use.at)
             elif use.kind != "volume":
                 use.entry.settle(
                     LOST, f"there are no {use.kind} mounts; it writes to the container's own disk"
@@ -75,7 +77,22 @@ def carry_volumes(services: Mapping[str, Service], declared: Entry) -> None:
                 use.entry.settle(LOST, "it shields the image's files from a bind; remove that mount instead")
             else:
                 _add_volume(service, posixpath.basename(use.at), use)
-                use.entry.note(CHANGED, "this anonymous volume has a name, starts empty, and pins its slot")
+                use.entry.note(CHANGED, "this anonymous volume has a name, and pins its slot")
+        for entry in service.entry["tmpfs"].items():
+            if (at := posixpath.normpath(entry.text().partition(":")[0])) in uses[name]:
+                entry.settle(LOST, "a volume is at that path")
+            else:
+                _scratch(service, entry, at)
+
+
+def _scratch(service: Service, entry: Entry, at: str) -> None:
+    """Or it would be kept, and pin the slot, if the image has a VOLUME there."""
+    if not re.match(r"/(?!(?:dev|proc|sys)(?:/|$))[^/]", at):
+        entry.settle(LOST, "there are no tmpfs mounts; for /dev/shm, set `shm_size`")
+        return
+    if at not in (scratch := service.document.setdefault("scratch", [])):
+        scratch.append(at)
+    entry.settle(LOST, f"there are no tmpfs mounts; {at} is `scratch`, which starts afresh but is on disk")
 
 
 def _identity(use: _Use) -> str:
@@ -100,7 +117,9 @@ def _named(service: Service, use: _Use, others: list[str]) -> None:
         advice = "each has its own; to share, use `mounts` of a network file system, with `shared: true`"
         use.entry.note(LOST, f"sharing {use.source} with {', '.join(others)}: {advice}")
     else:
-        use.entry.note(CHANGED, f"{use.source} starts empty, and pins its slot to a node; copy any data in")
+        use.entry.note(
+            CHANGED, f"{use.source} starts without its data, and pins its slot to a node; copy any data in"
+        )
     if use.read_only:
         use.entry.note(LOST, "a volume cannot be read-only")
 

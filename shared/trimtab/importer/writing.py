@@ -7,8 +7,8 @@ from typing import Any
 
 _ORDER = (
     *("name", "tenant", "type", "replicas", "retries", "image", "command", "args", "workdir", "user", "env"),
-    *("secrets", "ports", "connect", "after", "volumes", "mounts", "resources", "limits", "shm_size"),
-    *("health", "placement", "update", "disruption", "files"),
+    *("secrets", "ports", "connect", "after", "volumes", "scratch", "mounts", "resources", "limits"),
+    *("shm_size", "health", "placement", "update", "disruption", "files"),
 )
 _WIDTH = 100
 _PLAIN = re.compile(r"(?:--?)?[A-Za-z_/][\w./=@+-]*(?::[\w./=@+-]+)*|\d+[A-Za-z]{1,3}", re.ASCII)

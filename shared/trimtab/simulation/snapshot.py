@@ -106,6 +106,8 @@ def _document(view: View, workload: Workload, slots: list[str]) -> Json:
     """At its current size, less the slots that must not start: finished, or waiting for a lost node."""
     spec = workload.spec
     document = spec.model_dump(mode="json", exclude_defaults=True, exclude={"replicas", "slots"})
+    if not spec.pins and any(a.image_volumes for a in view.live_of[workload.workload_id]):
+        document |= _as_if_declared(document)
     if spec.type == "system":
         return document
     left_out = {
@@ -123,6 +125,13 @@ def _document(view: View, workload: Workload, slots: list[str]) -> Json:
     if isinstance(spec.slots, dict):
         return document | {"slots": {slot: {"env": spec.own_env(slot)} for slot in kept}}
     return document | {"slots": kept}
+
+
+def _as_if_declared(document: Json) -> Json:
+    """A simulation pulls no image, and so would find none of its volumes."""
+    refused = ("move", "start-first"), ("max_unavailable", 0)
+    disruption = dict(entry for entry in document.get("disruption", {}).items() if entry not in refused)
+    return {"volumes": {"image": {"at": "/volumes-of-its-image"}}, "disruption": disruption}
 
 
 def _slots(view: View, workload: Workload, nodes: list[Node]) -> dict[str, None]:
