@@ -38,7 +38,6 @@ _ADVICE = {
     "pull_policy": "an image is pulled only if it is missing, so change its tag to update it",
     "read_only": "the container's own files are writable",
     "rollback_config": "a rollback follows `update` and `disruption`",
-    "tmpfs": "it writes to the container's own disk instead",
     "volumes_from": "workloads share no volumes; use `mounts` of a network file system",
 }
 _NO_ADVICE = "Trimtab has nothing like it, or nothing uses it; check the spelling, or do without"
