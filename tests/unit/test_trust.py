@@ -123,14 +123,19 @@ def test_which_nodes_take_a_tenants_own_container(facts, takes):
     assert bool(running(world)) == takes
 
 
-def test_a_tenants_change_does_not_reach_the_node_in_place():
-    world = fleet(n1=OPEN, n2=ABLE)
+@pytest.mark.parametrize(
+    ("limited", "change"),
+    [(OPEN, {"priority": 60, "confined": True}), (OLD, {"disruption": {"signal": "SIGINT"}})],
+    ids=["open", "old"],
+)
+def test_a_version_does_not_reach_such_a_node_in_place(limited, change):
+    world = fleet(n1=limited, n2=ABLE)
     world.apply(replicas=2)
     before = running(world)
-    world.apply(replicas=2, priority=60, confined=True)
+    world.apply(replicas=2, **change)
     world.advance(60)
     assert {a.node: a.version for a in world.live()} == {"n1": 1, "n2": 2}
-    assert world.status().outcome == "failed" and "stays at version 1, as n1 cannot" in world.status().reason
+    assert world.status().outcome == "failed" and "stays at version 1, as n1" in world.status().reason
     assert "cannot take version 2" in why(world)
 
     report(world, "n1")
