@@ -95,6 +95,10 @@ def container_config(
     }
 
 
+def is_podman(version: Json) -> bool:
+    return any(part.get("Name") == "Podman Engine" for part in version.get("Components") or ())
+
+
 def unenforced(container: Json, limits: Amounts) -> list[str]:
     """An engine discards the limits that its kernel cannot apply."""
     fields = {"cpu": "CpuQuota", "memory": "Memory", "processes": "PidsLimit", "open_files": "Ulimits"}

@@ -15,6 +15,7 @@ import aiohttp
 from aiodocker.containers import DockerContainer
 
 from . import pauses
+from .container_config import is_podman
 from .engine import EngineRefusal, EngineUnreachable
 
 Json = dict[str, Any]
@@ -25,6 +26,7 @@ _PULL_STALLS_S = _COPY_STALLS_S = 300.0
 _NOT_FOUND, _CONFLICT, _NO_CONNECTION = 404, 409, 900
 _FRAME = struct.Struct(">BxxxL")
 _OUTPUT_STREAMS = (1, 2)
+_NOT_RUNNING = ("created", "exited", "dead", "stopped")
 _SMALL_FILE = 4 * 2**20
 _KEPT_OUTPUT = 4096
 
@@ -51,10 +53,6 @@ def with_registry(reference: str) -> str:
     if slash and (first == "localhost" or "." in first or ":" in first):
         return reference
     return f"docker.io/{'' if slash else 'library/'}{reference}"
-
-
-def is_podman(version: Json) -> bool:
-    return any(part.get("Name") == "Podman Engine" for part in version.get("Components") or ())
 
 
 class EngineClient:
@@ -208,7 +206,8 @@ class EngineClient:
 
     async def stopped(self, labels: dict[str, str]) -> dict[str, dict[str, str]]:
         """The ids of the containers with these labels that do not run, each with all its labels."""
-        found = await self._labelled(labels, status=["created", "exited", "dead"])
+        # Sorted out here, since an engine refuses to filter by a state that it does not have.
+        found = (each for each in await self._labelled(labels) if each["State"] in _NOT_RUNNING)
         return {container.id: container["Labels"] for container in found}
 
     async def remove_stopped(self, name: str) -> None:

@@ -138,7 +138,8 @@ class Images:
         if image and marks_on(image) and await client.is_used(image_id):
             return
         # If the name has come to mean another image, somebody else put that there.
-        if named and named["Id"] == image_id:
+        # And Podman takes no digest from an image that has marks.
+        if named and named["Id"] == image_id and not ("@" in reference and marks_on(named)):
             await client.remove_image(reference)
             if await client.image(reference):
                 return

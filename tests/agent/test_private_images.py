@@ -46,11 +46,12 @@ async def test_each_tenant_needs_a_login_of_its_own_under_any_name_and_on_any_ag
         image = f"{address}/shell"
         assert await outcome(rig, "bank", image, LOGIN) == "complete"
         (found,) = json.loads(docker("image", "inspect", image))
-        for name in (f"{image}:latest", *found["RepoDigests"]):
+        (by_digest,) = (name for name in found["RepoDigests"] if name.startswith(image))
+        for name in (f"{image}:latest", by_digest):
             assert "cannot pull" in await outcome(rig, "shop", name)
         assert "cannot pull" in await outcome(rig, "shop", image, "robot:guess")
         assert "cannot pull" in await outcome(second, "shop", image)
-        assert await outcome(rig, "partner", found["RepoDigests"][0], LOGIN) == "complete"
+        assert await outcome(rig, "partner", by_digest, LOGIN) == "complete"
     # The registry has gone.
     assert await outcome(second, "bank", image, LOGIN) == "complete"
     assert await outcome(rig, "partner", found["Id"].removeprefix("sha256:")[:12]) == "complete"
