@@ -62,7 +62,8 @@ class ProcessRunner:
             await self._host.neighbours.prepare(self._record.spec)
 
     async def start(self, save: Callable[[], Awaitable[None]]) -> None:
-        self._record.runs += 1
+        # A task whose record was lost has logs already.
+        self._record.runs = (self._record.runs or TaskLog(self._home).last_run()) + 1
         try:
             self._launch, self._record.run = await asyncio.to_thread(self._spawn)
             recorded = False
