@@ -7,8 +7,10 @@ starts, and outlasts the agent.
 import asyncio
 import hashlib
 import ipaddress
+import os
 import random
 import shutil
+from pathlib import Path
 
 from .engine import Engine, EngineRefusal
 
@@ -55,22 +57,23 @@ class Networks:
     async def remove(self, workload_id: str) -> None:
         await (await self._engine.client()).remove_network(self._name(workload_id))
 
+    async def redirect(self, host: str, port: int, to: int) -> bool:
+        """Leads one port of the address to another without taking it from the machine. It takes root."""
+        return await self._iptables("-C", host, port, to) or await self._iptables("-I", host, port, to)
 
-async def _iptables(verb: str, host: str, port: int, to: int) -> bool:
-    if not (program := shutil.which("iptables") or shutil.which("iptables", path="/usr/sbin:/sbin")):
-        return False
-    rule = f"PREROUTING -d {host} -p tcp --dport {port} -j DNAT --to-destination {host}:{to}"
-    quiet = asyncio.subprocess.DEVNULL
-    process = await asyncio.create_subprocess_exec(
-        program, "-w", "5", "-t", "nat", verb, *rule.split(), stdout=quiet, stderr=quiet
-    )
-    return await process.wait() == 0
+    async def end_redirect(self, host: str, port: int, to: int) -> None:
+        await self._iptables("-D", host, port, to)
 
-
-async def redirect(host: str, port: int, to: int) -> bool:
-    """Leads one port of the address to another without taking it from the machine. It takes root."""
-    return await _iptables("-C", host, port, to) or await _iptables("-I", host, port, to)
-
-
-async def end_redirect(host: str, port: int, to: int) -> None:
-    await _iptables("-D", host, port, to)
+    async def _iptables(self, verb: str, host: str, port: int, to: int) -> bool:
+        # From a container it is the host's program, which writes the kind of table that the engine does.
+        root = self._engine.settings.engine_root
+        words = ["iptables"] if root == Path("/") else ["chroot", str(root), "iptables"]
+        environment = {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
+        if not shutil.which(words[0], path=environment["PATH"]):
+            return False
+        rule = f"PREROUTING -d {host} -p tcp --dport {port} -j DNAT --to-destination {host}:{to}"
+        quiet = asyncio.subprocess.DEVNULL
+        process = await asyncio.create_subprocess_exec(
+            *words, "-w", "5", "-t", "nat", verb, *rule.split(), stdout=quiet, stderr=quiet, env=environment
+        )
+        return await process.wait() == 0

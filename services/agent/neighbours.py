@@ -20,7 +20,7 @@ from trimtab.runtime.process import wait_for_event
 from .driver import CannotStart
 from .engine import Engine
 from .forwarding import Balancer, Listener
-from .neighbour_networks import Networks, end_redirect, redirect
+from .neighbour_networks import Networks
 from .state import Folder, Stored, load, write_atomically
 
 log = logging.getLogger(__name__)
@@ -220,7 +220,7 @@ class Neighbours:
         opened.own_port = port
 
     async def _redirect(self, door: Door, port: int) -> bool:
-        if not await redirect(door.host, port, door.port):
+        if not await self._networks.redirect(door.host, port, door.port):
             return False
         door.redirected = port
         await self._save()
@@ -228,7 +228,7 @@ class Neighbours:
 
     async def _end_redirect(self, door: Door) -> None:
         if door.redirected:
-            await end_redirect(door.host, door.redirected, door.port)
+            await self._networks.end_redirect(door.host, door.redirected, door.port)
             door.redirected = None
 
     async def _stop_listening(self, need: _Need) -> None:
@@ -269,7 +269,7 @@ class Neighbours:
         try:
             for door in self._doors.values():
                 if door.redirected:
-                    await end_redirect(door.host, door.redirected, door.port)
+                    await self._networks.end_redirect(door.host, door.redirected, door.port)
             await self._remove_networks(keep=set())
         except OSError as error:
             log.warning("connect: the engine keeps this node's networks for now: %s", error)
