@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import random
 import socket
@@ -123,13 +124,17 @@ async def _forward(client: socket.socket, balancer: Balancer) -> None:
 
 
 class Listener:
-    """With `device`, only what arrives on that interface gets in. Raises OSError."""
+    """With `device`, only what arrives on that interface gets in. Raises OSError.
+
+    One that comes and goes is given as ADDRESS/PREFIX, and then only the others of that subnet get in.
+    """
 
     def __init__(self, address: Address, balancer: Balancer, device: str = "") -> None:
+        self._bridge = ipaddress.IPv4Interface(device) if "/" in device else None
         with contextlib.ExitStack() as unless_listening:
             self._socket = unless_listening.enter_context(socket.socket())
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            if device:
+            if device and not self._bridge:
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
             self._socket.bind(address)
             self._socket.listen(socket.SOMAXCONN)
@@ -142,15 +147,22 @@ class Listener:
     async def _accept(self) -> None:
         while True:
             try:
-                client, _ = await asyncio.get_running_loop().sock_accept(self._socket)
+                client, (peer, _) = await asyncio.get_running_loop().sock_accept(self._socket)
             except OSError as error:
                 log.warning("cannot accept a connection to %s: %s", self.balancer.name, error)
                 await asyncio.sleep(1)
                 continue
-            connection = asyncio.create_task(_forward(client, self.balancer))
-            self._connections.add(connection)
-            connection.add_done_callback(self._connections.discard)
+            if self._admits(ipaddress.IPv4Address(peer)):
+                connection = asyncio.create_task(_forward(client, self.balancer))
+                self._connections.add(connection)
+                connection.add_done_callback(self._connections.discard)
+            else:
+                _reset_on_close(client, True)
+                client.close()
             await asyncio.sleep(0)
+
+    def _admits(self, peer: ipaddress.IPv4Address) -> bool:
+        return not self._bridge or (peer in self._bridge.network and peer != self._bridge.ip)
 
     async def close(self) -> None:
         tasks = [self._accepting, *self._connections]

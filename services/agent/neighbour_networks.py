@@ -12,7 +12,9 @@ import random
 import shutil
 from pathlib import Path
 
+from .container_config import is_podman
 from .engine import Engine, EngineRefusal
+from .neighbour_podman import add_address, containers_subnet, drop_address
 
 # Set aside for benchmarks, so that it hides neither a public network nor a usual private one.
 _RANGE = ipaddress.IPv4Network("198.18.0.0/15")
@@ -27,17 +29,29 @@ class Networks:
         return f"trimtab-{self._engine.owner}-{hashlib.sha256(workload_id.encode()).hexdigest()[:12]}"
 
     async def device(self) -> str:
-        """The interface on which containers' packets arrive."""
+        """The interface on which containers' packets arrive, as a `Listener` takes it."""
         default = await (await self._engine.client()).network("bridge") or {}
-        if not (device := (default.get("Options") or {}).get("com.docker.network.bridge.name")):
+        named = (default.get("Options") or {}).get("com.docker.network.bridge.name")
+        if not (device := containers_subnet(default) if await self._is_podman() else named):
             raise EngineRefusal("the engine has no default bridge")
         return str(device)
 
+    async def _is_podman(self) -> bool:
+        return is_podman((await self._engine.traits()).version)
+
     async def address(self, workload_id: str, former: str | None) -> str:
         """Makes the network unless it is there, with its former address if it had one."""
+        host = await self._gateway(workload_id) or await self._create(workload_id, former)
+        if await self._is_podman():
+            await add_address(host)
+        return host
+
+    async def _gateway(self, workload_id: str) -> str | None:
+        network = await (await self._engine.client()).network(self._name(workload_id))
+        return str(network["IPAM"]["Config"][0]["Gateway"]) if network else None
+
+    async def _create(self, workload_id: str, former: str | None) -> str:
         client, name = await self._engine.client(), self._name(workload_id)
-        if network := await client.network(name):
-            return str(network["IPAM"]["Config"][0]["Gateway"])
         labels = {"trimtab.agent": self._engine.owner, "trimtab.node": self._engine.node}
         wanted = {"Name": name, "Internal": True, "Labels": labels | {"trimtab.neighbour": workload_id}}
         tries = _TRIES
@@ -55,6 +69,8 @@ class Networks:
                     raise
 
     async def remove(self, workload_id: str) -> None:
+        if await self._is_podman() and (host := await self._gateway(workload_id)):
+            await drop_address(host)
         await (await self._engine.client()).remove_network(self._name(workload_id))
 
     async def redirect(self, host: str, port: int, to: int) -> bool:

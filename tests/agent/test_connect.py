@@ -32,7 +32,7 @@ async def serving():
 
 
 async def answer_at(host, port):
-    with contextlib.suppress(ConnectionRefusedError):
+    with contextlib.suppress(ConnectionError):
         reader, writer = await asyncio.open_connection(host, port)
         with contextlib.closing(writer):
             return (await reader.read()).decode()
