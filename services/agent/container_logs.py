@@ -22,6 +22,9 @@ _BOOKMARK_EVERY_S = 1.0
 _DISORDER_S = 10
 _GAP = b"trimtab: the engine dropped some output before it could be copied\n"
 _HEAD_GAP = b"trimtab: the engine may have dropped earlier output before it could be copied\n"
+_END_GAP = b"trimtab: the engine was behind at the exit, and may have dropped the last output\n"
+# So long after an exit Docker stops reading, and what is still in the container's pipes is lost.
+_DRAINS_S = 2.0
 # Smaller files would not last through a burst.
 _LEAST_ENGINE_FILE = 4 * 2**20
 # What the engine's file holds for an entry, at least, beyond its timestamp and text.
@@ -121,6 +124,12 @@ class LogCopy:
     def mark_missing_end(self) -> None:
         self._files.begin(self._stem, self._allowance, after_loss=True)
 
+    def mark_cut_end(self, exited_s: float) -> None:
+        """After a whole pass. Entries are stamped as the engine gets to them, which tells how late it was."""
+        marked = self._copied > self._offset
+        if self._stamp and not marked and _seconds(self._stamp) - exited_s >= _DRAINS_S:
+            self._append(_END_GAP)
+
     def _write_bookmark(self) -> None:
         mark = Bookmark(run=self._run, stamp=self._stamp.decode(), offset=self._stamp_offset)
         write_atomically(self._path, mark.model_dump_json())
@@ -143,14 +152,17 @@ class LogCopy:
 async def copy_logs(
     client: "EngineClient", container: str, home: Path, run: int, allowance: Allowance, *, follow: bool
 ) -> None:
-    """Without `follow` this is the last pass, and what the disk does not take is marked as lost."""
+    """Without `follow` this is the last pass, and what the engine or the disk did not take is marked."""
     while True:
         copy = LogCopy(home, run, allowance)
         with contextlib.suppress(FellBehind):
             if copy.untouched and await _has_rotated(client, container, allowance):
                 copy.mark_missing_start()
             try:
-                return await client.logs(container, copy.since, copy.receive, follow=follow)
+                await client.logs(container, copy.since, copy.receive, follow=follow)
+                if not follow and (ended := await client.inspect(container)):
+                    copy.mark_cut_end(_seconds(ended["State"]["FinishedAt"].encode()))
+                return
             except OSError as error:
                 # The engine's errors have no number.
                 if not follow and error.errno:

@@ -110,6 +110,22 @@ def test_a_file_that_the_engine_skips_for_a_late_follower_is_marked(tmp_path, mo
     assert "the engine dropped" in gap and last == "later"
 
 
+@pytest.mark.parametrize(("last_s", "marks"), [(1.1, 0), (3.5, 1)])
+async def test_an_engine_that_was_far_behind_at_the_exit_is_marked_once(tmp_path, last_s, marks):
+    async def logs(_name, _since, receive, *, follow):
+        receive([entry(0, "first"), entry(last_s, "last")])
+
+    async def inspect(_name):
+        return {"State": {"FinishedAt": "2100-01-01T00:00:01Z"}}
+
+    client = SimpleNamespace(logs=logs, inspect=inspect)
+    for follow in (True, False, False):
+        await copy_logs(client, "c", tmp_path, 1, Allowance(MiB, 2), follow=follow)
+    first, last, *rest = TaskLog(tmp_path).read(None, None, finished=True).text.splitlines()
+    assert (first, last) == ("first", "last")
+    assert ["may have dropped the last output" in line for line in rest] == [True] * marks
+
+
 async def test_what_a_full_disk_refuses_waits_in_the_engine_until_the_last_pass(tmp_path):
     entries = [entry(1, "first")]
 
