@@ -58,7 +58,7 @@ def cpu_shares(cores: float, traits: Traits) -> int:
     return min(max(_LEAST_SHARES, shares), _MOST_SHARES)
 
 
-def bookings(spec: WorkloadSpec, traits: Traits, system_slice: str | None) -> Json:
+def bookings(spec: WorkloadSpec, traits: Traits, parents: dict[str, str]) -> Json:
     """For HostConfig, without what the engine says that it cannot do. Raises CannotStart."""
     info, limits, memory = traits.info, DEFAULT_LIMITS | spec.limits, spec.resources["memory"]
     files = min(int(limits["open_files"]), traits.open_files)
@@ -76,9 +76,7 @@ def bookings(spec: WorkloadSpec, traits: Traits, system_slice: str | None) -> Js
         host["PidsLimit"] = int(limits["processes"])
     # In the engine's usual group, all containers together would weigh one core and have no protection.
     rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
-    if not rootless and (
-        parent := {"cgroupfs": "/", "systemd": system_slice}.get(info.get("CgroupDriver", ""))
-    ):
+    if not rootless and (parent := parents.get(info.get("CgroupDriver", ""))):
         host["CgroupParent"] = parent
     return host
 

@@ -174,7 +174,7 @@ class ContainerRunner:
         config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
         try:
             await asyncio.to_thread(mount_given, self._home, config, self._image)
-            config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.slice)
+            config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.parents)
             fit_to_host(config, engine.settings)
             await self.discard()
             record.run, record.data_in = ContainerRun(boot_id=boot_id(), container=name), ""

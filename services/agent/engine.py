@@ -65,8 +65,8 @@ class Engine:
         # Tells this agent's containers from those of others that use the same engine.
         self.owner = hashlib.sha256(bytes(folder.path) + b"\0" + self.node.encode()).hexdigest()[:12]
         self._client: EngineClient | None = None
-        # Where systemd keeps the node's processes, if containers can join them there.
-        self.slice: str | None = None
+        # By the engine's cgroup driver, the group in which containers are weighed against processes.
+        self.parents = {"cgroupfs": "/"}
         self._traits: tuple[Traits, float] | None = None
         self._misses = 0
         self._activation = Activation(socket) if socket else None

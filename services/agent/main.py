@@ -93,7 +93,7 @@ async def serve(settings: Settings) -> None:
     host = Host(agent.name, None, Census(agent.name), agent, tenancy, folder, lambda: facts.address, cards)
     if home:
         host.cgroup, host.shell_entrances, host.expect_task = home.group, home.shell_entrances, home.expect
-        engine.slice = home.container_parents.get("systemd")
+        engine.parents |= home.container_parents
     node = Node(folder, host, engine, tracing)
     try:
         await engine.look()

@@ -49,8 +49,9 @@ def test_on_cgroups_v2_a_runtime_arrives_at_the_weight_of_a_process(runtime, rel
 
 
 def test_an_engine_is_asked_for_no_more_than_it_can_do():
-    def asked(info, most=2**20, system_slice="trimtab.slice", **spec):
-        return bookings(WorkloadSpec(name="w", image="i", **spec), Traits(info, {}, most), system_slice)
+    def asked(info, most=2**20, driver="systemd", **spec):
+        parents = {driver: "trimtab.slice"}
+        return bookings(WorkloadSpec(name="w", image="i", **spec), Traits(info, {}, most), parents)
 
     usual = asked({"CgroupDriver": "systemd"})
     assert (usual["CgroupParent"], usual["PidsLimit"], usual["Ulimits"][0]["Soft"]) == (
@@ -58,7 +59,7 @@ def test_an_engine_is_asked_for_no_more_than_it_can_do():
         4096,
         65536,
     )
-    assert "CgroupParent" not in asked({"CgroupDriver": "systemd"}, system_slice=None)
+    assert "CgroupParent" not in asked({"CgroupDriver": "systemd"}, driver="cgroupfs")
     rootless = {"CgroupDriver": "systemd", "SecurityOptions": ["name=rootless"], "CPUShares": False}
     assert not {"CgroupParent", "CpuShares"} & asked(rootless).keys()
     assert asked({}, resources={"memory": "1MiB"})["MemoryReservation"] == 6 * 2**20
@@ -67,16 +68,18 @@ def test_an_engine_is_asked_for_no_more_than_it_can_do():
         asked({}, most=4096, limits={"open_files": 8192})
 
 
-async def test_a_busy_core_is_shared_by_booking(container_rig, base_image):
+@pytest.mark.parametrize("small_is", ["a container", "a process"])
+async def test_a_busy_core_is_shared_by_booking(container_rig, base_image, small_is):
     rig = container_rig
     # So that it is the engine that sets them.
     await rig.start(prelude=BLIND)
     spin = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "sh", "-c", "echo ready; while :; do :; done"]
     spinners = []
-    for name, cores in (("large", 0.8), ("small", 0.1)):
-        init = psutil.Process((await rig.run(name, spin, image=base_image, resources={"cpu": cores})).pid)
+    small_image = base_image if small_is == "a container" else None
+    for name, cores, image in (("large", 0.8, base_image), ("small", 0.1, small_image)):
+        first = psutil.Process((await rig.run(name, spin, image=image, resources={"cpu": cores})).pid)
         await logged(rig, name, "ready")
-        spinners += init.children()
+        spinners += first.children() if image else [first]
     before = [sum(each.cpu_times()[:2]) for each in spinners]
 
     def used():
