@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import logging
 import os
+import stat
 from pathlib import Path
 
 from trimtab.model.errors import BadInput
@@ -26,6 +27,7 @@ async def resolve(settings: Settings) -> Settings:
         raise BadInput("give agent.join_file or --join, not both")
     if agent.claim:
         name = _claim(agent.claim, agent.name or "agent")
+        _take_over(agent.claim / name)
         agent = agent.model_copy(update={"name": name, "dir": agent.claim / name})
     if agent.join_file and agent.name and agent.dir:
         folder = Folder(agent.dir, agent.name)
@@ -56,6 +58,32 @@ def _claim(shared: Path, prefix: str) -> str:
     except OSError as error:
         raise BadInput(f"setting agent.claim: cannot claim a name in {shared}: {error.strerror}") from None
     raise AssertionError("the numbers never run out")
+
+
+def _take_over(folder: Path) -> None:
+    """Makes root's what an agent that was another user left. Tasks' own files follow when they next run."""
+    try:
+        if os.geteuid() or not folder.exists() or not (former := folder.stat().st_uid):
+            return
+        for path, folders, files, parent in os.fwalk(folder):
+            for name in folders + files:
+                place = Path(path, name).relative_to(folder).parts
+                found = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                is_volume = place[0] == "volumes" and len(place) == 5
+                is_slot = place[0] == "volumes" and len(place) == 4
+                is_work = place[0] == "allocations" and place[2:] == ("work",)
+                is_folder = stat.S_ISDIR(found.st_mode)
+                if is_folder and (is_slot or is_work):
+                    # Other users are about to be let through to it.
+                    os.chmod(name, 0o700, dir_fd=parent)
+                if is_folder and (is_volume or is_work):
+                    folders.remove(name)
+                elif found.st_uid == former:
+                    os.chown(name, 0, 0, dir_fd=parent, follow_symlinks=False)
+        # Last, so that this is taken up again if it is interrupted.
+        os.chown(folder, 0, 0)
+    except OSError as error:
+        raise BadInput(f"setting agent.claim: cannot take over {folder}: {error.strerror}") from None
 
 
 def _read_token(path: Path) -> str | None:

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import pytest
 
@@ -16,6 +17,24 @@ async def test_each_claim_gets_the_lowest_free_name(tmp_path):
     agents = [await resolved(claim=tmp_path), await resolved(claim=tmp_path)]
     assert [(each.name, each.dir) for each in agents] == [(n, tmp_path / n) for n in ("agent-1", "agent-2")]
     assert (await resolved(claim=tmp_path, name="gpu")).name == "gpu-1"
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can take over another user's files")
+async def test_root_takes_over_the_agents_files_and_leaves_the_tasks_theirs(tmp_path):
+    folder, outside = tmp_path / "agent-1", tmp_path / "outside"
+    tasks = ["allocations/a/work", "allocations/a/work/f", "volumes/t/w/0/data", "volumes/t/w/0/data/f"]
+    for place in (tasks[1], tasks[3], "node.creds", "allocations/a/task.json"):
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / place).touch()
+    outside.touch()
+    (folder / "link").symlink_to(outside)
+    for path in (folder, outside, *folder.rglob("*")):
+        os.chown(path, 10001, 10001, follow_symlinks=False)
+
+    await resolved(claim=tmp_path)
+    left = {path for path in tmp_path.rglob("*") if path.lstat().st_uid}
+    assert left == {outside, *(folder / place for place in tasks)}
+    assert {(folder / place).stat().st_mode & 0o777 for place in (tasks[0], "volumes/t/w/0")} == {0o700}
 
 
 async def test_a_new_node_waits_for_the_token(tmp_path):
