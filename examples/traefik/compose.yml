@@ -48,12 +48,15 @@ services:
       TRAEFIK_PING_ENTRYPOINT: ping
       TRAEFIK_GLOBAL_CHECKNEWVERSION: "false"
       TRAEFIK_GLOBAL_SENDANONYMOUSUSAGE: "false"
+      # It talks only to the api and to workloads.
+      NO_PROXY: "*"
+      no_proxy: "*"
     ports: ["${TRIMTAB_TRAEFIK_BIND:-127.0.0.1}:${TRIMTAB_TRAEFIK_PORT:-8080}:8080"]
     volumes: ["traefik:/etc/trimtab/traefik:ro"]
     depends_on:
       traefik-token: {condition: service_completed_successfully}
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8082/ping"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:8082/ping"]
       interval: 5s
       timeout: 5s
       start_period: 30s
