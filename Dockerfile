@@ -15,13 +15,15 @@ RUN python3 -m venv /opt/trimtab \
 COPY . /usr/src/trimtab/
 RUN /opt/trimtab/bin/pip install --no-cache-dir --no-deps --no-build-isolation /usr/src/trimtab \
  && install -m 755 /usr/src/trimtab/shared/trimtab/compose/connected.sh /usr/local/bin/trimtab-connected \
+ && echo 'import trimtab.compose.no_proxy' > "$(echo /opt/trimtab/lib/*/site-packages)/trimtab-no-proxy.pth" \
  && ln -s /opt/trimtab/bin/trimtab /usr/local/bin/ \
  && groupadd --gid 10001 trimtab \
  && useradd --uid 10001 --gid 10001 --create-home trimtab \
  && for folder in keys policy-keys admin api nats redis join; do \
       install -d -m 700 -o trimtab -g trimtab "/etc/trimtab/$folder"; done \
- && for folder in agents jaeger nats nats-2 nats-3 redis redis-2 redis-3 sentinel-1 sentinel-2 sentinel-3; do \
-      install -d -m 700 -o trimtab -g trimtab "/var/lib/trimtab/$folder"; done
+ && for folder in jaeger nats nats-2 nats-3 redis redis-2 redis-3 sentinel-1 sentinel-2 sentinel-3; do \
+      install -d -m 700 -o trimtab -g trimtab "/var/lib/trimtab/$folder"; done \
+ && install -d -m 700 /etc/trimtab/agent
 
 ENV PATH=/opt/trimtab/bin:$PATH PYTHONUNBUFFERED=1
 USER 10001:10001

@@ -130,6 +130,16 @@ services:
 
   agent:
     environment: *bus
+  host-agent:
+    environment:
+      TRIMTAB_NATS__URL: "tls://nats:${TRIMTAB_NATS_PORT:-4222},tls://nats:${TRIMTAB_NATS_PORT_2:-4223},\
+        tls://nats:${TRIMTAB_NATS_PORT_3:-4224}"
+    healthcheck:
+      test:
+        - CMD-SHELL
+        - >-
+          trimtab-connected ${TRIMTAB_NATS_PORT:-4222} || trimtab-connected ${TRIMTAB_NATS_PORT_2:-4223} ||
+          trimtab-connected ${TRIMTAB_NATS_PORT_3:-4224}
 
 networks:
   ledger:

@@ -21,7 +21,8 @@ x-health: &health
   interval: 5s
   timeout: 5s
   retries: 3
-  start_period: 60s
+  # The first pass ends it. Everything starts at once, which takes a small or busy machine long.
+  start_period: 3m
 
 x-tracing: &tracing
   OTEL_TRACES_EXPORTER: ${OTEL_TRACES_EXPORTER:-otlp}
@@ -39,6 +40,8 @@ x-service-settings: &service-settings
   TRIMTAB_URL: ""
   TRIMTAB_TOKEN: ""
   TRIMTAB_CA_FILE: ""
+  # So that turning a profile on replaces no container.
+  COMPOSE_PROFILES: ""
 
 x-service: &service
   <<: *trimtab
@@ -114,7 +117,8 @@ services:
     healthcheck:
       <<: *health
       interval: 2s
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      # BusyBox's wget would ask a proxy, whatever no_proxy says.
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
 
   jaeger:
     <<: *container
@@ -126,6 +130,11 @@ services:
       BADGER_DIRECTORY_VALUE: /data/values
       COLLECTOR_OTLP_HTTP_HOST_PORT: ":4318"
       COLLECTOR_ZIPKIN_HOST_PORT: ":9411"
+      # Workloads share the agents' network, where Jaeger only takes spans in.
+      QUERY_HTTP_SERVER_HOST_PORT: jaeger-pages:16686
+      QUERY_GRPC_SERVER_HOST_PORT: 127.0.0.1:16685
+      ADMIN_HTTP_HOST_PORT: 127.0.0.1:14269
+    networks: {browser: {aliases: [jaeger-pages]}, default: {}}
     # Jaeger has no login, so TRIMTAB_BIND does not open it.
     ports: ["${TRIMTAB_JAEGER_BIND:-127.0.0.1}:${TRIMTAB_JAEGER_PORT:-16686}:16686"]
     tmpfs: [/tmp]
@@ -133,7 +142,7 @@ services:
       - {type: volume, source: jaeger-data, target: /data, volume: {nocopy: true}}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:14269/"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:14269/"]
 
   api:
     <<: *service
@@ -142,6 +151,7 @@ services:
       <<: *service-settings
       TRIMTAB_API__HOST: 0.0.0.0
       TRIMTAB_API__PORT: "7420"
+      TRIMTAB_API__UNDER_COMPOSE: "true"
       # For agents outside. Those inside are given the services' names.
       TRIMTAB_API__ADVERTISE: https://${TRIMTAB_ADVERTISE:-localhost}:${TRIMTAB_PORT:-7420}
       TRIMTAB_NATS__ADVERTISE: tls://${TRIMTAB_ADVERTISE:-localhost}:${TRIMTAB_NATS_PORT:-4222}
@@ -191,7 +201,7 @@ services:
   # Keeps a valid join token where the agents find it.
   join-token:
     <<: *trimtab
-    command: [python, -m, trimtab.compose, keep-join-token]
+    command: [python, -m, trimtab.compose, keep-join-token, "${TRIMTAB_PORT:-7420}"]
     environment: *admin-login
     volumes:
       - admin:/etc/trimtab/admin:ro
@@ -204,6 +214,20 @@ services:
 
   agent:
     <<: *trimtab
+    # Root, to run each tenant's processes as a user of its own. They keep none of these capabilities.
+    user: "0:0"
+    cap_add:
+      - SETUID
+      - SETGID
+      # For the tenants' directories and volumes.
+      - CHOWN
+      - DAC_OVERRIDE
+      - FOWNER
+      # To find their processes in /proc, and stop them.
+      - SYS_PTRACE
+      - KILL
+    # That folder must be root's, whoever made the volume.
+    entrypoint: [sh, -ec, 'install -d -m 711 -o 0 -g 0 /var/lib/trimtab/agents; exec "$$@"', sh]
     command: [trimtab, agent]
     deploy:
       replicas: ${TRIMTAB_AGENTS:-3}
@@ -214,24 +238,111 @@ services:
     environment:
       <<: *tracing
       TRIMTAB_AGENT__CLAIM: /var/lib/trimtab/agents
-      TRIMTAB_AGENT__JOIN_FILE: /etc/trimtab/join/token
+      TRIMTAB_AGENT__JOIN_FILE: /etc/trimtab/agent/join/token
       TRIMTAB_AGENT__RESOURCES: ${TRIMTAB_AGENT__RESOURCES:-cpu=1,memory=1GiB}
       TRIMTAB_AGENT__DOCKER: ${TRIMTAB_AGENT__DOCKER:-off}
       TRIMTAB_NATS__URL: tls://nats:4222
       TRIMTAB_TOKEN: ""
+      COMPOSE_PROFILES: ""
     volumes:
       - agents:/var/lib/trimtab/agents
-      - join:/etc/trimtab/join:ro
-    depends_on:
+      - tenant-homes:/var/lib/trimtab-tenants
+      # Below a folder that only root may enter.
+      - &join-volume join:/etc/trimtab/agent/join:ro
+    depends_on: &can-join
       join-token: {condition: service_healthy}
       registrar: {condition: service_started}
     healthcheck:
       <<: *health
       test: [CMD, trimtab-connected, "4222"]
 
+  # Runs `image:` work on the host's engine. That gives it, and so the cluster's admins, root on the host.
+  host-agent:
+    <<: *trimtab
+    profiles: [containers]
+    # Whoever has the engine's socket can have all of this anyway.
+    user: "0:0"
+    cap_add:
+      - SETUID
+      - SETGID
+      - CHOWN
+      - DAC_OVERRIDE
+      - FOWNER
+      - SYS_PTRACE
+      - KILL
+      # To run the host's iptables for `connect`.
+      - SYS_CHROOT
+      - NET_ADMIN
+      - NET_RAW
+      - NET_BIND_SERVICE
+    security_opt: ["no-new-privileges:true", "apparmor:unconfined", "label:disable"]
+    network_mode: host
+    pid: host
+    cgroup: host
+    command:
+      - python
+      - -m
+      - trimtab.compose
+      - host-agent
+      - ${COMPOSE_PROJECT_NAME}_host-agent
+      - ${TRIMTAB_BIND:-127.0.0.1}
+      - ${TRIMTAB_ADVERTISE:-localhost}
+    # It ends its containers first, each after its grace, or nothing would be left to look after them.
+    stop_signal: SIGUSR1
+    stop_grace_period: 10m
+    # The names that the certificates are for lead to the published ports.
+    extra_hosts:
+      - api:${TRIMTAB_BIND:-127.0.0.1}
+      - nats:${TRIMTAB_BIND:-127.0.0.1}
+      - engine-bridge:host-gateway
+    env_file: *settings-file
+    environment:
+      <<: *tracing
+      OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-http://127.0.0.1:${TRIMTAB_SPANS_PORT:-14318}}
+      OTEL_EXPORTER_ZIPKIN_ENDPOINT:
+        ${OTEL_EXPORTER_ZIPKIN_ENDPOINT:-http://127.0.0.1:${TRIMTAB_SPANS_PORT:-14318}/api/v2/spans}
+      TRIMTAB_AGENT__NAME: host
+      TRIMTAB_AGENT__JOIN_FILE: /etc/trimtab/agent/join/host-token
+      TRIMTAB_AGENT__RESOURCES: ${TRIMTAB_HOST_RESOURCES:-}
+      TRIMTAB_AGENT__PROCESSES: "false"
+      # The engine makes its containers' cgroups.
+      TRIMTAB_AGENT__CGROUPS: "false"
+      TRIMTAB_NATS__URL: tls://nats:${TRIMTAB_NATS_PORT:-4222}
+      TRIMTAB_TOKEN: ""
+      COMPOSE_PROFILES: ""
+    volumes:
+      - /:/host
+      - /sys/fs/cgroup:/sys/fs/cgroup
+      - type: bind
+        source: ${TRIMTAB_ENGINE_SOCKET:-/var/run/docker.sock}
+        target: /run/engine.sock
+        bind: {create_host_path: false}
+      # Mounted so that the engine makes it and keeps it. The agent reaches it through /host.
+      - host-agent:/var/lib/trimtab/host-agent
+      - *join-volume
+    depends_on:
+      <<: *can-join
+      span-relay: {condition: service_started}
+    healthcheck:
+      <<: *health
+      test: [CMD, trimtab-connected, "${TRIMTAB_NATS_PORT:-4222}"]
+
+  span-relay:
+    <<: *trimtab
+    profiles: [containers]
+    command: [python, -m, trimtab.compose, relay-spans]
+    environment: *tracing
+    ports: ["127.0.0.1:${TRIMTAB_SPANS_PORT:-14318}:4318"]
+    healthcheck:
+      <<: *health
+      # Something listens on 4318.
+      test: [CMD, grep, -q, ":10DE 00000000:0000 0A", /proc/net/tcp]
+
 networks:
   # Agents, and so workloads, have no route to Redis.
   ledger: {internal: true}
+  # Nor to Jaeger's pages. Ports are published from the network whose name sorts first, which must be this.
+  browser:
 
 volumes:
   keys:
@@ -245,3 +356,5 @@ volumes:
   redis-data:
   jaeger-data:
   agents:
+  tenant-homes:
+  host-agent:

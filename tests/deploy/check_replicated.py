@@ -51,7 +51,7 @@ def test_work_goes_on_without_one_container_of_each_kind(project):
 
 def test_a_primary_that_lost_its_volume_comes_back_as_a_replica(project):
     (primary,) = [server for server in ("redis-2", "redis-3") if role(project, server) == "master"]
-    project.compose("down")
+    project.down()
     docker("volume", "rm", f"{project.name}_{primary}-data")
     project.up(*SPARED)
     assert role(project, primary) == "slave"

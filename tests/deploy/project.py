@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.deploy.stand_ins import build_stand_ins
 from tests.support.cluster import clean_environment
-from tests.support.docker import docker, local_base_image
+from tests.support.docker import docker, find_engine, local_base_image
 from tests.support.waiting import wait_until
 from trimtab.local.ports import free_port
 
@@ -37,17 +37,21 @@ class Project:
         self._environment = {k: v for k, v in clean_environment().items() if not k.startswith("COMPOSE_")}
 
     def __enter__(self):
-        for name in _FOLDERS:
-            shutil.copytree(CHECKOUT / name, self.folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-        for name in _FILES:
-            shutil.copy(CHECKOUT / name, self.folder)
+        self.check_out(CHECKOUT)
         return self
 
     def __exit__(self, *_):
         try:
-            self.compose("down", "--volumes", "--remove-orphans", "--timeout", "0")
+            self.down("--volumes", "--remove-orphans")
         finally:
             docker("image", "rm", *self._images.values(), check=False)
+
+    def check_out(self, source):
+        for name in _FOLDERS:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+            shutil.copytree(source / name, self.folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        for name in _FILES:
+            shutil.copy(source / name, self.folder)
 
     def configure(self, **variables):
         """Writes .env, as a user would."""
@@ -55,8 +59,21 @@ class Project:
             self._images.update(build_stand_ins(base, self.root / "stand-ins", self.name))
             # The Jaeger in that image is too old for OTLP.
             variables |= {"TRIMTAB_BASE_IMAGE": base, "OTEL_TRACES_EXPORTER": "zipkin"}
+        variables["TRIMTAB_ENGINE_SOCKET"] = find_engine().removeprefix("unix://")
         lines = [f"{name}={value}\n" for name, value in (variables | self.ports | self._images).items()]
         (self.folder / ".env").write_text("".join(lines))
+
+    def put_behind_a_proxy(self):
+        """One that refuses everything, named to every container as the client's config.json would."""
+        proxy = f"http://127.0.0.1:{free_port(besides=self.ports.values())}"
+        variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "localhost,127.0.0.1"}
+        services = self.compose("--profile", "*", "config", "--services").split()
+        override = {"services": {name: {"environment": variables} for name in services}}
+        (self.folder / "docker-compose.override.yml").write_text(json.dumps(override))
+
+    def turn_on(self, profile):
+        with (self.folder / ".env").open("a") as settings:
+            settings.write(f"COMPOSE_PROFILES={profile}\n")
 
     def compose(self, *arguments, **options):
         command = ("compose", "--project-name", self.name, *arguments)
@@ -64,15 +81,28 @@ class Project:
 
     def up(self, *arguments):
         try:
-            self.compose("up", "--detach", "--wait", "--wait-timeout", "180", *arguments, timeout_s=600)
+            self.compose("up", "--detach", "--wait", "--wait-timeout", "300", *arguments, timeout_s=600)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.describe()}") from None
+
+    def down(self, *arguments):
+        """In two steps: Docker 20.10 crashes if a container is removed just as its health check begins."""
+        self.compose("stop")
+        self.compose("down", *arguments)
 
     def trimtab(self, *arguments, **options):
         return self.compose("exec", "-T", "api", "trimtab", *arguments, **options)
 
-    def get(self, kind):
-        return json.loads(self.trimtab("get", kind, "-o", "json"))
+    def get(self, *what):
+        return json.loads(self.trimtab("get", *what, "-o", "json"))
+
+    def apply(self, *documents, token=None):
+        login = ("--env", f"TRIMTAB_TOKEN={token}") if token else ()
+        command = ("exec", "-T", *login, "api", "trimtab", "apply", "-f", "-", "--wait", "--timeout", "3m")
+        try:
+            self.compose(*command, input="\n---\n".join(map(json.dumps, documents)))
+        except AssertionError as error:
+            raise AssertionError(f"{error}\n{self.describe()}") from None
 
     def containers(self, *services):
         """What the engine says of the running containers."""

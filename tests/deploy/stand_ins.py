@@ -6,8 +6,9 @@ get wrong. The local base image has to hold redis-server, nats-server and jaeger
 
 from tests.support.docker import docker
 
-# As much of BusyBox's wget as a health check uses.
+# As much of BusyBox's wget as a health check uses. That ignores no_proxy, and no proxy leads back here.
 _WGET = r"""#!/bin/bash
+if [ "$1 $2" = "-Y off" ]; then shift 2; elif [ -n "$http_proxy" ]; then exit 1; fi
 [[ $* =~ ^-q\ -O\ /dev/null\ http://([^:/]+):([0-9]+)(/.*)$ ]] || exit 2
 exec 3<>"/dev/tcp/${BASH_REMATCH[1]}/${BASH_REMATCH[2]}" || exit 1
 printf 'GET %s HTTP/1.0\r\n\r\n' "${BASH_REMATCH[3]}" >&3

@@ -13,7 +13,12 @@ def main() -> None:
     setup = steps.add_parser("setup", help="write the secrets and configurations")
     setup.add_argument("host")
     setup.add_argument("--replicated", action="store_true", help="for docker-compose.ha.yml")
-    steps.add_parser("keep-join-token", help="keep a valid join token in the agents' volume")
+    keep = steps.add_parser("keep-join-token", help="keep a valid join token in the agents' volume")
+    keep.add_argument("published_port", type=int)
+    agent = steps.add_parser("host-agent", help="run an agent on the host's engine")
+    for name in ("volume", "bind", "advertised"):
+        agent.add_argument(name)
+    steps.add_parser("relay-spans", help="pass that agent's spans on to Jaeger")
     steps.add_parser("check-api", help="fail unless the api answers and has the bus")
     arguments = parser.parse_args()
     try:
@@ -25,7 +30,17 @@ def main() -> None:
         elif arguments.step == "keep-join-token":
             from .join_token import keep_join_token
 
-            keep_join_token(VOLUMES / "join" / "token")
+            keep_join_token(VOLUMES / "join", arguments.published_port)
+        elif arguments.step == "host-agent":
+            from .host_agent import start_host_agent
+
+            start_host_agent(arguments.volume, arguments.bind, arguments.advertised)
+        elif arguments.step == "relay-spans":
+            import asyncio
+
+            from .span_relay import relay_spans
+
+            asyncio.run(relay_spans())
         else:
             from .health import check_api
 

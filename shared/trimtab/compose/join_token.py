@@ -15,13 +15,16 @@ _RETRY_S = 1.0
 _LOOK_S = 30.0
 
 
-def keep_join_token(path: Path) -> None:
+def keep_join_token(folder: Path, published_port: int) -> None:
+    # The api advertises the address for agents outside. One in the host's network takes the published port.
+    urls = {folder / "host-token": f"https://api:{published_port}", folder / "token": API_URL}
     # What an earlier run left may have expired. Agents wait for the file, but give up on a refusal.
-    path.unlink(missing_ok=True)
+    for path in urls:
+        path.unlink(missing_ok=True)
     renew_at, complaint = 0.0, ""
     while True:
         # By the wall clock, which goes on while a laptop sleeps.
-        if time.time() < renew_at and path.exists():
+        if time.time() < renew_at and all(map(Path.exists, urls)):
             time.sleep(_LOOK_S)
             continue
         try:
@@ -32,7 +35,7 @@ def keep_join_token(path: Path) -> None:
             complaint = str(error)
             time.sleep(_RETRY_S)
             continue
-        # The api advertises the address for agents outside.
-        write_private(path, token.model_copy(update={"urls": [API_URL]}).encode() + "\n")
+        for path, url in urls.items():
+            write_private(path, token.model_copy(update={"urls": [url]}).encode() + "\n")
         print(f"wrote a join token that is good for {_TTL}")
         renew_at, complaint = time.time() + _RENEW_S, ""
