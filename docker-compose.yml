@@ -19,7 +19,8 @@ x-trimtab: &trimtab
 
 x-health: &health
   interval: 5s
-  timeout: 5s
+  # The api's check starts a Python, and a busy machine must not fail it.
+  timeout: 30s
   retries: 3
   # The first pass ends it. Everything starts at once, which takes a small or busy machine long.
   start_period: 3m
