@@ -116,7 +116,8 @@ class ImageVolumes:
     async def look_at(self, container: str) -> None:
         """Finds out once whether the engine has data of that container's. Raises OSError."""
         record = self._record
-        if record.data_in is None and not record.finished:
+        # The name is empty if the task's record and notes were both lost.
+        if container and record.data_in is None and not record.finished:
             image, volumes = await self._anonymous(container)
             places = self._locate(list(volumes), image)
             record.data_in = container if volumes else ""
