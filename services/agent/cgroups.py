@@ -159,6 +159,12 @@ class Cgroup:
         except OSError:
             return 0
 
+    def refused_forks(self) -> int:
+        try:
+            return _numbers(f"{self.folders['pids']}/pids.events").get(b"max", 0)
+        except (OSError, KeyError):
+            return 0
+
     def counters(self) -> Counters:
         """Memory leaves out the page cache, which the kernel takes back when it needs to."""
         cpu = _numbers(f"{self.folders['cpu']}/cpu.stat")

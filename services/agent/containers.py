@@ -267,7 +267,9 @@ class ContainerRunner:
         assert self._checks
         return await self._checks.run(command, timeout_s)
 
-    async def admit(self, session: str, command: list[str], terminal: Terminal | None) -> Guest:
+    async def admit(
+        self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False
+    ) -> Guest:
         guest = ContainerGuest(self._engine, self._notes.container, self._cgroup, session, terminal)
         await guest.start(command)
         return guest

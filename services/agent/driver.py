@@ -122,8 +122,10 @@ class Runner(Protocol):
     async def execute(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
         """A check's exit code and the end of its output. Raises CheckFailed or TimeoutError."""
 
-    async def admit(self, session: str, command: list[str], terminal: Terminal | None) -> Guest:
-        """Starts a user's command inside the live run. Raises CannotStart."""
+    async def admit(
+        self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False
+    ) -> Guest:
+        """Starts a user's command inside the live run. `confined`: not an admin's. Raises CannotStart."""
 
     async def ended(self) -> None:
         """Like `wait`, for an onlooker: it does none of the work of watching a run."""

@@ -172,7 +172,7 @@ class Execs:
         try:
             if isinstance(order.asked, ExecStart):
                 if key not in self._sessions:
-                    await self._start(key, order.asked)
+                    await self._start(key, order.asked, order.confined)
                 reply = ExecReply()
             elif session := self._sessions.get(key):
                 reply = await session.step(order.asked)
@@ -184,7 +184,7 @@ class Execs:
         with contextlib.suppress(OSError, nats.errors.Error):
             await raw.respond(reply.model_dump_json().encode())
 
-    async def _start(self, key: tuple[str, str, str], asked: ExecStart) -> None:
+    async def _start(self, key: tuple[str, str, str], asked: ExecStart, confined: bool) -> None:
         task = self._node.find(key[0])
         if not (task and task.record.run and task.runner.alive()):
             raise CannotStart(f"allocation {key[0]} has no running process just now")
@@ -192,7 +192,7 @@ class Execs:
             raise CannotStart(f"{_MAX_SESSIONS} commands are running on this node already")
         self._starting += 1
         try:
-            guest = await task.runner.admit(key[2], asked.command, asked.terminal)
+            guest = await task.runner.admit(key[2], asked.command, asked.terminal, confined=confined)
         finally:
             self._starting -= 1
         session = self._sessions[key] = Session(guest, task.runner)

@@ -58,8 +58,9 @@ class Host:
 
     def for_run(self, home: Path, record: TaskRecord, user: User | None, given: list[str]) -> Surroundings:
         """`given` is its volumes and mounts. Raises CannotStart."""
+        assert record.spec
         confined, work = record.task.confined, home / "work"
-        view = self.tenancy.view(user, work, given, confined=confined)
+        view = self.tenancy.view(record.spec.tenant, user, work, given, confined=confined)
         if view and self.tenancy.means.hiding == "namespaces":
             enclosure: Enclosure = NewNamespaces(view, work, home / "run", self.shell_entrances)
         else:
@@ -67,21 +68,33 @@ class Host:
         return self._surroundings(home, record, record.task, user, enclosure)
 
     def beside_run(
-        self, home: Path, record: TaskRecord, init: Process | None, *, terminal: bool = False
+        self,
+        home: Path,
+        record: TaskRecord,
+        init: Process | None,
+        *,
+        terminal: bool = False,
+        for_tenant: bool = False,
     ) -> Surroundings:
-        """For a check or a guest: as the run was given them. It may block. Raises CannotStart."""
-        run, spec, confined, work = record.run, record.spec, record.task.confined, home / "work"
+        """For a check or a guest: as the run was given them. It may block. Raises CannotStart.
+
+        A guest `for_tenant` is not lent what the run has because an admin applied it.
+        """
+        run, spec, work = record.run, record.spec, home / "work"
+        confined = record.task.confined or for_tenant
         assert isinstance(run, Run) and spec
         user = self.tenancy.user_of(spec, confined=confined)
         # The run keeps its user when the agent is given another, and only root can change this owner.
         if not (spec.user or os.geteuid()) and (owner := work.stat().st_uid) != (user.uid if user else 0):
             user = named_user(str(owner))
         if init is None:
-            view = self.tenancy.view(user, work, run.given, confined=confined)
+            view = self.tenancy.view(spec.tenant, user, work, run.given, confined=confined)
             # An admin's check may signal the run, as `kill -0` does, though that is in another domain.
             enclosure = self.tenancy.enclosure(view, confines_signals=confined, confined=confined)
         elif init.alive:
-            enclosure = JoinedNamespaces(init, work, terminal)
+            enclosure = JoinedNamespaces(
+                init, work, terminal, self.tenancy.only_for_admins if for_tenant else None
+            )
         else:
             raise CannotStart("the replica has ended")
         # Its id from before any adoption.
@@ -93,7 +106,7 @@ class Host:
     ) -> Surroundings:
         spec = record.spec
         assert spec
-        base = {"PATH": PATH} | self.tenancy.variables(user, home / "work")
+        base = {"PATH": PATH} | self.tenancy.variables(spec.tenant, user, home / "work")
         base |= self.neighbours.variables(spec) if self.neighbours else {}
         environment = environment_for(
             task, spec, self.node, base, self.cards.variables(task), record.revealed

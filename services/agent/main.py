@@ -85,7 +85,7 @@ async def serve(settings: Settings) -> None:
         isolation_fault=tenancy.means.fault,
         features=home.features if home else [],
     )
-    facts.features += tenancy.means.features
+    facts.features += tenancy.features
     if not agent.processes:
         facts.features.append("containers-only")
     tracing = Tracing("agent", folder.identity.name)
@@ -101,20 +101,24 @@ async def serve(settings: Settings) -> None:
         if home:
             take_in(home, host, node)
         sampler = Sampler(node, is_slice=bool(resources))
-        await run_together(
-            shutdown.wait(),
-            node.follow(),
-            node.collector.run(),
-            node.neighbours.run(),
-            engine.watch(node.outbox.want_full_report),
-            Link(node, sampler, facts, settings.nats.url, token).run(),
-            sampler.measure_disk(),
-            *([keep_booked(home, node)] if home else []),
-            renew_loggers(node.unfinished(), host),
-        )
-        if shutdown.is_set():
-            await node.suspend()
-        else:
+
+        async def work() -> None:
+            await run_together(
+                shutdown.wait(),
+                node.follow(),
+                node.collector.run(),
+                engine.watch(node.outbox.want_full_report),
+                Link(node, sampler, facts, settings.nats.url, token).run(),
+                sampler.measure_disk(),
+                *([keep_booked(home, node)] if home else []),
+                renew_loggers(node.unfinished(), host),
+            )
+            if shutdown.is_set():
+                await node.suspend()
+
+        # Connections outlast the rest, since a replica needs its neighbours to finish the job in hand.
+        await run_together(work(), node.neighbours.run())
+        if not shutdown.is_set():
             folder.forget_cluster()
             log.warning(
                 "node %s was removed from the cluster; to come back it needs a join token", agent.name

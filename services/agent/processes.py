@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from trimtab.model.exec import Terminal
-from trimtab.model.spec import DEFAULT_LIMITS
+from trimtab.model.spec import DEFAULT_LIMITS, WorkloadSpec
 from trimtab.runtime.process import run_together
 
 from . import provisioning
@@ -45,6 +45,7 @@ from .stopping import Stop
 
 _SHELLS_FINISH_S = 2.0
 _LOOK_FOR_OOM_KILLS_S = 1.0
+_NOT_EXECUTABLE = 126
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -117,6 +118,7 @@ class ProcessRunner:
             logger=logger,
             given=given,
             oom_kills_before=cgroup.oom_kills() if cgroup else 0,
+            refused_forks_before=cgroup.refused_forks() if cgroup else 0,
             ends_on_oom_kill=True,
             unenforced=self._unenforced(refused),
         )
@@ -217,9 +219,16 @@ class ProcessRunner:
             words, around, timeout_s, cgroup=self._inner_cgroup("check"), census=self._host.census
         )
 
-    async def admit(self, session: str, command: list[str], terminal: Terminal | None) -> Guest:
+    async def admit(
+        self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False
+    ) -> Guest:
         around = await asyncio.to_thread(
-            self._host.beside_run, self._home, self._record, self._kept.init, terminal=bool(terminal)
+            self._host.beside_run,
+            self._home,
+            self._record,
+            self._kept.init,
+            terminal=bool(terminal),
+            for_tenant=confined,
         )
         if terminal:
             around = replace(around, environment=around.environment | {"TERM": terminal.term})
@@ -291,7 +300,19 @@ class ProcessRunner:
             # A pipeline exits as its last command does, whichever was killed.
             code = code or _KILLED
             reason = describe_out_of_memory(code, spec.limits)
+        elif code and spec and (cause := self._likely_cause(code, spec)):
+            reason += f"; {cause}"
         return Exit(code, reason, (kept.ended_at_uptime_s or uptime_s()) - kept.started_at_uptime_s)
+
+    def _likely_cause(self, code: int, spec: WorkloadSpec) -> str:
+        if self._run and self._cgroup and self._cgroup.refused_forks() > self._run.refused_forks_before:
+            most = (DEFAULT_LIMITS | spec.limits)["processes"]
+            return f"it had reached limits.processes, {most:.0f} processes and threads"
+        if code == _NOT_EXECUTABLE and self._host.tenancy.means.users == "tenants":
+            with contextlib.suppress(OSError, KeyError):
+                user = (self._home / "work").owner()
+                return f"it runs as {user}, who must be able to reach the program and its interpreter"
+        return ""
 
     async def release(self) -> None:
         await asyncio.to_thread(self._remove_cgroup)

@@ -74,6 +74,7 @@ class Run(AnyRun):
     # The real paths of its volumes and mounts, which its checks and guests are shown too.
     given: list[str] = []
     oom_kills_before: int = 0
+    refused_forks_before: int = 0
     # False where a kill that the run has outlived may be older than this rule.
     ends_on_oom_kill: bool = False
     unenforced: list[str] = []

@@ -96,7 +96,13 @@ async def _order(
 ) -> ExecReply:
     if allocation.node is None:
         raise Conflict(f"allocation {allocation.id} is on no node")
-    order = ExecOrder(allocation=allocation.id, session=session, owner=_owner(caller), asked=asked)
+    order = ExecOrder(
+        allocation=allocation.id,
+        session=session,
+        owner=_owner(caller),
+        confined=not caller.is_admin,
+        asked=asked,
+    )
     try:
         subject = subjects.to_node(allocation.node, "exec")
         reply = await cluster.runtime.bus.request(subject, order, ExecReply, timeout_s)

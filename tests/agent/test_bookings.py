@@ -78,8 +78,9 @@ async def test_processes_and_open_files_are_limited_by_default_and_as_asked(limi
     fork = f"ulimit -n; exec {sys.executable} -c '{program}'"
     limiting.add("few", fork, type="batch", limits={"processes": 10, "open_files": 100})
     await limiting.assign()
-    await limiting.status("few", state="failed")
+    failed = await limiting.status("few", state="failed")
 
+    assert "it had reached limits.processes, 10 processes and threads" in failed.reason
     assert (await limiting.logs("few")).startswith("100\n" + "\n" * 9 + "Traceback")
     assert Path(limiting.record("usual").cgroup.folders["pids"], "pids.max").read_text() == "4096\n"
     soft, hard = psutil.Process(usual.pid).rlimit(resource.RLIMIT_NOFILE)

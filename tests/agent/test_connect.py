@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -65,6 +66,31 @@ async def test_an_address_follows_its_target_and_outlasts_the_agent(rig, serving
     await rig.assign(neighbours={"default/db:dns": Replicas(problem="it is UDP")})
     assert "connect.db: it is UDP" in (await rig.status("b", state="failed")).reason
     await until_answered(host, port, None)
+
+
+async def test_connections_last_through_the_grace_when_the_node_shuts_down(rig):
+    stopping = asyncio.Event()
+
+    async def answer_late(_, writer):
+        (rig.home("a") / "work/connected").write_text("yes")
+        await stopping.wait()
+        writer.write(b"the answer")
+        writer.close()
+
+    program = """import os, signal, socket
+signal.signal(signal.SIGTERM, lambda *_: open("signalled", "w").write("yes"))
+address = os.environ["DB_HOST"], int(os.environ["DB_PORT"])
+answers = [socket.create_connection(address).recv(99).decode() for _ in range(2)]
+open("answers", "w").write(str(answers))"""
+    async with await asyncio.start_server(answer_late, "127.0.0.1", 0) as server:
+        await rig.start()
+        rig.add("a", ["python3", "-c", program], connect={"db": "db/sql"}, disruption={"grace": "30s"})
+        await rig.assign(neighbours={"default/db:sql": Replicas(endpoints=[server.sockets[0].getsockname()])})
+        await rig.written("a", "connected")
+        rig.agent.send_signal(signal.SIGUSR1)
+        await rig.written("a", "signalled")
+        stopping.set()
+        assert await rig.written("a", "answers") == str(["the answer"] * 2)
 
 
 @pytest.mark.parametrize("taken", [False, True])

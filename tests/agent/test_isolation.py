@@ -155,3 +155,26 @@ async def test_only_what_an_admin_applied_is_lent_roots_files(rig):
     script = f"cat {rig.root}/notes 2>/dev/null || echo closed"
     assert await job(rig, "a", script) == "root's\n"
     assert await job(rig, "b", script, {"confined": True}) == "closed\n"
+
+
+@pytest.mark.parametrize(
+    "way",
+    [pytest.param("root's files", marks=needs_root), pytest.param("namespaces", marks=needs_namespaces)],
+)
+async def test_homes_temporary_files_and_shared_memory_are_each_tenants_own(rig, way):
+    await start(rig, way)
+    places = '"$HOME" "$TMPDIR" /dev/shm'
+    write = f'for at in {places}; do f=$(mktemp -p "$at"); echo {SECRET} >"$f"; echo "$f"; done'
+    files = " ".join((await job(rig, "writer", write, tenant="bank")).split())
+    read = f"cat {files} /dev/shm/*/*/* /tmp/trimtab-*/*/tmp.* 2>/dev/null; true"
+
+    assert SECRET not in await job(rig, "stranger", read, tenant="shop")
+    own = await job(rig, "own", f"cat {files} && rm {files}", {"confined": True}, tenant="bank")
+    assert own.split() == [SECRET] * 3
+
+
+@needs_namespaces
+async def test_the_default_tenant_has_the_home_of_an_ordinary_user(rig):
+    await start(rig, "namespaces")
+    home, user, known_as = (await job(rig, "a", "echo $HOME $USER; id -un")).split()
+    assert user == known_as and home in (str(rig.root), pwd.getpwnam(user).pw_dir)

@@ -78,3 +78,23 @@ def test_exec_sees_what_the_replica_sees(cluster):
         "exec", "-t", bank["id"], "--", "sh", "-ic", "echo here >/dev/tty; sleep 0 & fg"
     )
     assert "here" in on_terminal.stdout and "job control" not in on_terminal.stdout
+
+
+def test_a_tenants_exec_is_not_lent_what_an_admins_replica_has(cluster, monkeypatch):
+    token = cluster.run("token", "create", "bank", "--role", "write", "--tenant", "bank").stdout.strip()
+    script = (
+        "grep CapEff /proc/self/status; grep ' /sys/fs/cgroup ' /proc/self/mounts | tail -n 1; cat data/books"
+    )
+    asked = ("exec", cluster.allocations("books")[0]["id"], "--", "sh", "-c", script)
+    admins = cluster.run(*asked).stdout
+    with monkeypatch.context() as patch:
+        patch.setitem(cluster.environment, "TRIMTAB_URL", read_access(cluster.folder)[0])
+        patch.setitem(cluster.environment, "TRIMTAB_TOKEN", token)
+        tenants = cluster.run(*asked).stdout
+
+    assert tenants.startswith("CapEff:\t0000000000000000\n") and tenants.endswith(f"{DATA}\n")
+    assert admins.endswith(f"{DATA}\n")
+    if "root-files" in cluster.get("nodes")[0]["features"]:
+        assert not admins.startswith("CapEff:\t0000000000000000\n")
+    else:
+        assert " ro," in tenants

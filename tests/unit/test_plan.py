@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.world import Sandbox, spec
 from trimtab.model.pool import PoolSpec
+from trimtab.model.records import replace
 from trimtab.model.tenant import TenantSpec
 from trimtab.policy import machines, tenants, versions
 from trimtab.simulation.plan import make_plan, records_of
@@ -131,3 +132,24 @@ def test_a_new_guarantee_says_whom_it_would_preempt():
 
     (planned,) = make_plan(world.settings, records_of(world.view), world.now, guarantee)["documents"]
     assert planned["preempts"] == [{"tenant": "lab", "workload": "borrower", "slot": "0", "node": "n1"}]
+
+
+def with_agents(world, *features):
+    nodes = [replace(node, agent_version="1", features=features) for node in world.view.nodes.values()]
+    world.change(lambda draft: draft.write("join", "done", "", *nodes))
+
+
+def test_it_names_limits_that_a_node_cannot_enforce():
+    world = Sandbox(nodes=1)
+    with_agents(world, "memory-limit")
+    assert plan_of(world, limits={"memory": "1GiB"})["problems"] == []
+    (problem,) = plan_of(world, limits={"memory": "1GiB", "cpu": 1})["problems"]
+    assert problem.startswith("limits.cpu would not be enforced on n1")
+
+
+def test_it_says_when_an_admin_would_lend_roots_files_to_an_unchanged_document():
+    world = Sandbox(nodes=1)
+    world.apply(confined=True)
+    assert plan_of(world)["steps"] == []
+    with_agents(world, "root-files")
+    assert "use root's files" in plan_of(world)["steps"][0]

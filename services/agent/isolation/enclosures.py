@@ -23,6 +23,8 @@ class View:
     shown: list[str]
     # Mount points.
     read_only: list[str]
+    # The folder that stands in for /dev/shm, if any.
+    shared_memory: str = ""
 
 
 def _kernel_words(way: str, view: View, **more: Iterable[object]) -> list[str]:
@@ -56,7 +58,7 @@ class Covered(Enclosure):
         def from_inside() -> subprocess.Popen[bytes]:
             kernel.own_mounts()
             os.chdir(cwd)
-            kernel.cover(self.view.hidden, self.view.shown)
+            kernel.cover(self.view.hidden, self.view.shown, self.view.shared_memory)
             return subprocess.Popen(arguments, **options)
 
         with ThreadPoolExecutor(1) as used_once:
@@ -65,7 +67,7 @@ class Covered(Enclosure):
 
 @dataclass(frozen=True)
 class NewNamespaces(Enclosure):
-    """User, mount and pid namespaces, for the keeper of a run under an agent that is not root."""
+    """User, mount, pid and IPC namespaces, for the keeper of a run under an agent that is not root."""
 
     view: View
     work: Path
@@ -76,6 +78,7 @@ class NewNamespaces(Enclosure):
         words = _kernel_words(
             "namespaces",
             self.view,
+            shared_memory=[self.view.shared_memory],
             work=[self.work],
             record=[self.record.relative_to(cwd)],
             cgroup=self.cgroup_entrances,
@@ -91,6 +94,8 @@ class JoinedNamespaces(Enclosure):
     init: Process
     work: Path
     takes_terminal: bool = False
+    # What the run may see and this may not.
+    less: View | None = None
 
     @property
     def words(self) -> list[str]:
@@ -100,11 +105,13 @@ class JoinedNamespaces(Enclosure):
             "--user",
             "--mount",
             "--pid",
+            "--ipc",
             "--preserve-credentials",
         ]
         # A shell cannot do job control for a session whose leader it cannot see.
         session = ["setsid", "--ctty"] if self.takes_terminal else []
-        return [*enter, "--", *session, gnu("env"), "-C", str(self.work)]
+        inner = _kernel_words("inner", self.less) if self.less else []
+        return [*enter, "--", *inner, *session, gnu("env"), "-C", str(self.work)]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import signal
 import stat
 import sys
 
-_NEW_MOUNTS, _NEW_USERS, _NEW_PIDS = 0x20000, 0x10000000, 0x20000000
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
+SHARED_MEMORY = "/dev/shm"
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 0x20, 0x1000, 0x4000, 0x80000
 # No set-id programs, devices or execution. statvfs reports them with the same bits.
 _HARMLESS = 2 | 4 | 8
@@ -53,8 +54,10 @@ def own_mounts() -> None:
     _mount("", "/", "", _RECURSIVE | _SLAVE)
 
 
-def cover(hidden: list[str], shown: list[str]) -> None:
+def cover(hidden: list[str], shown: list[str], shared_memory: str = "") -> None:
     """Lays an empty folder over each hidden path, and brings back those below it that are shown."""
+    if shared_memory:
+        _mount(shared_memory, SHARED_MEMORY, "", _BIND)
     tops: list[str] = []
     for path in sorted(filter(os.path.exists, hidden)):
         if not any(_is_below(path, top) for top in tops):
@@ -100,6 +103,17 @@ def _write(path: str, text: str, flags: int = 0) -> None:
         os.close(descriptor)
 
 
+def _enclose(asked: dict[str, list[str]], more_namespaces: int = 0) -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    _checked(_libc.unshare(_NEW_USERS | more_namespaces), "make a user namespace")
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+        _write(f"/proc/self/{name}", text)
+    own_mounts()
+    cover(asked.get("hidden", []), asked.get("shown", []), *asked.get("shared_memory", ()))
+    for mount_point in filter(os.path.ismount, asked.get("read_only", ())):
+        _make_read_only(mount_point)
+
+
 def _enter_namespaces(asked: dict[str, list[str]]) -> None:
     """For a keeper. Its children are born in the new pid namespace, and see nothing outside, not even it.
 
@@ -111,14 +125,8 @@ def _enter_namespaces(asked: dict[str, list[str]]) -> None:
         sys.exit()
     for entrance in asked.get("cgroup", ()):
         _write(entrance, "0")
-    uid, gid, outside = os.geteuid(), os.getegid(), os.open(".", os.O_PATH)
-    _checked(_libc.unshare(_NEW_USERS | _NEW_PIDS), "make a user namespace")
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
-        _write(f"/proc/self/{name}", text)
-    own_mounts()
-    cover(asked.get("hidden", []), asked.get("shown", []))
-    for mount_point in filter(os.path.ismount, asked.get("read_only", ())):
-        _make_read_only(mount_point)
+    outside = os.open(".", os.O_PATH)
+    _enclose(asked, _NEW_PIDS | _NEW_IPC)
     os.fchdir(outside)
     os.close(outside)
     reader, writer = os.pipe()
@@ -132,6 +140,11 @@ def _enter_namespaces(asked: dict[str, list[str]]) -> None:
     os.close(writer)
     if failure := os.read(reader, 4096):
         raise OSError(0, failure.decode())
+
+
+def _enter_inner(asked: dict[str, list[str]]) -> None:
+    """For a guest that is to see less than the run which it has joined."""
+    _enclose(asked)
 
 
 def _be_init(asked: dict[str, list[str]]) -> None:
@@ -205,7 +218,8 @@ def _main(way: str, *words: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        {"namespaces": _enter_namespaces, "landlock": _enter_landlock}[way](asked)
+        ways = {"namespaces": _enter_namespaces, "inner": _enter_inner, "landlock": _enter_landlock}
+        ways[way](asked)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"trimtab: {error.strerror}" + (f": {error.filename}" if error.filename else ""), flush=True)

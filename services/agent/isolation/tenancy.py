@@ -2,22 +2,25 @@
 
 import contextlib
 import os
+import pwd
 import shlex
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from trimtab.local.folder import config_folder, default_folder
 from trimtab.model.errors import BadInput
-from trimtab.model.messages import ISOLATION, SHARED_USER
+from trimtab.model.messages import ISOLATION, ROOT_FILES, SHARED_USER
+from trimtab.model.names import DEFAULT_TENANT
 from trimtab.model.settings import AgentSettings
 from trimtab.model.spec import WorkloadSpec
 
 from ..state import Folder
 from . import accounts, enclosures, kernel
 from .enclosures import Covered, Enclosure, Landlocked, View
+from .own_folders import OwnFolders
 from .user import User, named_user, setpriv, workload_user
 
 _CGROUPS = "/sys/fs/cgroup"
@@ -97,6 +100,15 @@ class Tenancy:
             # What does not exist yet cannot be covered, and a login may be saved later.
             with contextlib.suppress(OSError):
                 config_folder().mkdir(0o700, parents=True, exist_ok=True)
+        # Only where a tenant's own files are open to another's user, and a mount can close them.
+        self._parts_files = means.hiding == "namespaces" or (self._lends_reach and means.hiding == "mounts")
+        self._temporary = OwnFolders(Path(f"/tmp/trimtab-{os.geteuid()}"))
+        self._shared_memory = OwnFolders(Path(kernel.SHARED_MEMORY, f"trimtab-{os.geteuid()}"))
+        self._homes = OwnFolders(settings.dir / "homes") if settings.dir else None
+
+    @property
+    def features(self) -> list[str]:
+        return self.means.features + [ROOT_FILES] * self._lends_reach
 
     def user_of(self, spec: WorkloadSpec, *, confined: bool) -> User | None:
         """None for the agent's own. It may block. Raises CannotStart."""
@@ -116,29 +128,59 @@ class Tenancy:
             user.admit_to(folder, finds_a_way=self.means.hiding == "mounts" or bool(user.capabilities))
             self._admitted.add(user.uid)
 
-    def variables(self, user: User | None, work: Path) -> dict[str, str]:
+    def variables(self, tenant: str, user: User | None, work: Path) -> dict[str, str]:
+        """It makes the folders that they name. Raises CannotStart."""
         variables = user.variables if user else {}
+        if self.means.users == "agents":
+            variables = _own_variables()
+            if self._homes and tenant != DEFAULT_TENANT:
+                variables["HOME"] = self._homes.of(tenant, None)
+        if self._parts_files and (user.home if user else self.means.users == "agents"):
+            variables["TMPDIR"] = self._temporary.of(tenant, user)
         # Under Landlock, nothing new can be made in a folder on the way to a hidden one.
         if self.means.hiding == "landlock" and any(path.startswith("/tmp/") for path in self._hidden):
-            return variables | {"TMPDIR": str(work)}
+            variables["TMPDIR"] = str(work)
         return variables
 
-    def view(self, user: User | None, work: Path, given: list[str], *, confined: bool) -> View | None:
+    def view(
+        self, tenant: str, user: User | None, work: Path, given: list[str], *, confined: bool
+    ) -> View | None:
         """What a task must not see though its user could; None if its user's rights say it all."""
-        hidden, shown = (
-            list(self._hidden),
-            _real([work, *given, *([user.home] if user and user.home else [])]),
-        )
+        own = self.variables(tenant, user, work)
+        has_home = user.home if user else self.means.users == "agents" and tenant != DEFAULT_TENANT
+        folders = [own.get("HOME") if has_home else None, own.get("TMPDIR")]
+        hidden, shown = list(self._hidden), _real([work, *given, *filter(None, folders)])
         if self.means.users == "agents":
-            return View(hidden + self._deputies * confined, shown, [_CGROUPS] * confined)
+            view = View(hidden + self._deputies * confined, shown, [_CGROUPS] * confined)
+            return self._parted(view, tenant, user)
         if self.means.users != "tenants" or user is None:
             return None
-        if user.capabilities:
-            return View(hidden, shown, [])
-        # The user cannot pass through that folder anyway, so an empty one there takes nothing from it.
+        if user.capabilities or (self._parts_files and user.home):
+            # The user cannot pass through that folder anyway, so an empty one there takes nothing from it.
+            closed = None if user.capabilities else user.closed_above(work)
+            return self._parted(View(hidden + [str(closed)] * bool(closed), shown, []), tenant, user)
         if self.means.hiding == "mounts" and (closed := user.closed_above(work)):
             return View([*hidden, str(closed)], shown, [])
         return View(hidden, shown, []) if self._asked_to_hide and self.means.hiding == "mounts" else None
+
+    def _parted(self, view: View, tenant: str, user: User | None) -> View:
+        """With the tenant's own temporary files and shared memory, and no other's."""
+        if not self._parts_files:
+            return view
+        view = replace(view, hidden=[*view.hidden, str(self._temporary.top)])
+        memory = self._shared_memory.top.parent
+        if not memory.is_dir():
+            return view
+        own = self._shared_memory.of(tenant, user)
+        # A mount or a volume there needs the real one.
+        if any(Path(path).is_relative_to(memory) for path in view.hidden + view.shown):
+            return replace(view, hidden=[*view.hidden, str(self._shared_memory.top)])
+        return replace(view, shared_memory=own)
+
+    @property
+    def only_for_admins(self) -> View:
+        """What a run in namespaces sees only if an admin applied it."""
+        return View(self._deputies, [], [_CGROUPS])
 
     def enclosure(self, view: View | None, *, confines_signals: bool, confined: bool) -> Enclosure:
         """For all but the namespaces of a run, which its keeper makes and its checks join."""
@@ -148,6 +190,14 @@ class Tenancy:
             can = self.means.users == "agents" and not self.means.fault
             return Landlocked(view, confines_signals and can, lists_everything=not confined)
         return Enclosure()
+
+
+def _own_variables() -> dict[str, str]:
+    try:
+        entry = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return {}
+    return {"HOME": os.environ.get("HOME", entry.pw_dir), "USER": entry.pw_name, "LOGNAME": entry.pw_name}
 
 
 def _around(token: Path | None) -> Path | None:

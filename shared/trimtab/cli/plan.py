@@ -90,6 +90,10 @@ def _victims(document: PlannedDocument) -> Iterator[str]:
         yield f"  ! would preempt {count_of(count, 'replica')} of {whose} on {node}"
 
 
+def _is_idle(document: PlannedDocument) -> bool:
+    return document["change"] == "unchanged" and not (document["kind"] == "workload" and document["steps"])
+
+
 def _ending(planned: Plan, command: str) -> Iterator[str]:
     zones_of: dict[str, list[str | None]] = {}
     for node in planned["new_nodes"]:
@@ -101,7 +105,7 @@ def _ending(planned: Plan, command: str) -> Iterator[str]:
         yield "this change is too large to play to its end, so only the first placements are shown"
     if zones_of or not planned["complete"]:
         yield ""
-    if all(document["change"] == "unchanged" for document in planned["documents"]):
+    if all(_is_idle(document) for document in planned["documents"]):
         yield "There is nothing to apply."
     else:
         yield "Nothing was changed. To apply exactly this:"

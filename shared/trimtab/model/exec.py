@@ -73,6 +73,8 @@ class ExecOrder(Message):
     session: Session
     # The token that began the session, and alone may go on with it.
     owner: str
+    # The token is not an admin's.
+    confined: bool = False
     asked: ExecStart | LaterStep = Field(discriminator="step")
 
 

@@ -205,6 +205,8 @@ class TaskStatus(Part):
 ISOLATION = "isolation"
 # The operator has named one user for the processes of all tenants.
 SHARED_USER = "shared-user"
+# Processes that an admin applied may use root's files.
+ROOT_FILES = "root-files"
 # It runs no processes, and its engine keeps containers apart.
 CONTAINERS_ONLY = "containers-only"
 
@@ -214,7 +216,7 @@ class NodeFacts(Part):
     labels: dict[Label, str] = Field(default_factory=dict)
     address: str
     agent_version: str
-    # What the node can do: `cpu-limit`, `memory-limit`, `containers`, and ISOLATION or SHARED_USER.
+    # What the node can do: `cpu-limit`, `memory-limit`, `containers`, ROOT_FILES, ISOLATION or SHARED_USER.
     features: list[str] = Field(default_factory=list)
     # With neither of the last two: why it cannot keep tenants apart.
     isolation_fault: str = ""

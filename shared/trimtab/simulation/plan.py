@@ -17,6 +17,8 @@ from ..policy.volumes import is_for, volume_of
 from .plan_steps import pool_steps, tenant_steps, workload_steps
 from .rehearsal import Rehearsal
 
+_LIMIT_FEATURES = {"cpu": "cpu-limit", "memory": "memory-limit", "processes": "memory-limit"}
+
 Subject = Workload | Pool | Tenant
 Apply = Callable[[Draft], list[tuple[Applied, Subject]]]
 
@@ -155,4 +157,18 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
         return [why.replace(" was rolled back", " would be rolled back", 1)]
     reasons = Counter(a.reason for a in view.waiting_of[subject.workload_id])
     reasons.update(o.progress for o in view.open_of[subject.workload_id] if o.state == "requested")
-    return [f"{count} replica{'s' * (count > 1)} would wait: {why}" for why, count in reasons.items() if why]
+    waits = [f"{count} replica{'s' * (count > 1)} would wait: {why}" for why, count in reasons.items() if why]
+    return waits + _unenforced_limits(view, subject)
+
+
+def _unenforced_limits(view: View, workload: Workload) -> list[str]:
+    # An engine enforces a container's, and a node that was only imagined has no agent to ask.
+    limits = [] if workload.spec.image else [name for name in _LIMIT_FEATURES if name in workload.spec.limits]
+    used = {a.node for a in view.live_of[workload.workload_id] if a.wanted and a.node}
+    nodes = [node for name in sorted(used) if (node := view.nodes.get(name)) and node.agent_version]
+    problems = []
+    for name in limits:
+        if lacking := [node.name for node in nodes if _LIMIT_FEATURES[name] not in node.features]:
+            where = lacking[0] + f" and {len(lacking) - 1} more" * (len(lacking) > 1)
+            problems.append(f"limits.{name} would not be enforced on {where}; `trimtab doctor` says why")
+    return problems

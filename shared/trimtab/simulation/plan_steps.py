@@ -1,6 +1,7 @@
 """The steps that a change takes, in words."""
 
 from ..ledger.view import View
+from ..model.messages import ROOT_FILES
 from ..model.records import Pool, Tenant, Workload
 from ..model.units import format_amount, format_duration, from_units
 from ..placement.pool_status import pool_status
@@ -49,7 +50,23 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
         steps.insert(
             0, "use the new template for slots that have yet to start" if batch else "update in place"
         )
-    return steps, restarts
+    return steps + _change_of_trust(view, old, new), restarts
+
+
+def _change_of_trust(view: View, old: Workload | None, new: Workload) -> list[str]:
+    """Who applies it can matter though the document is the same."""
+    if not old or old.confined == new.confined:
+        return []
+    steps, nodes = [], view.nodes.values()
+    if not new.spec.image and any(ROOT_FILES in node.features for node in nodes):
+        steps.append(
+            "do without root's files, which only an admin's versions may use"
+            if new.confined
+            else "use root's files from each replica's next start, as an admin has applied it"
+        )
+    if not new.confined and any(node.isolation_fault for node in nodes):
+        steps.append("be allowed on nodes that cannot keep tenants apart, as an admin has applied it")
+    return steps
 
 
 def _roll(view: View, workload: Workload, count: int) -> list[str]:
