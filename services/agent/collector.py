@@ -253,7 +253,7 @@ class Collector:
                 and (task.record.data_in or not node.has_ended(task))
                 for task in node.tasks.values()
             ):
-                await client.remove_stopped(container)
+                await client.remove_stopped(container, labels)
         storage = image_folder(await client.info(), engine.settings.engine_root) if engine.images else None
 
         def in_use() -> set[str]:

@@ -22,6 +22,8 @@ from .gpus import Cards
 from .log_files import Allowance
 
 Json = dict[str, Any]
+# On a container whose anonymous volumes may go with it. Any other's may be the only copy of a database.
+SCRATCH_ONLY = {"trimtab.volumes": "scratch"}
 
 _ENGINES_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -17,6 +17,7 @@ from .cgroups import Cgroup
 from .container_bookings import book_in_place, bookings
 from .container_checks import ContainerChecks
 from .container_config import (
+    SCRATCH_ONLY,
     Json,
     PullProgress,
     container_config,
@@ -171,7 +172,9 @@ class ContainerRunner:
         mounts = binds(self._spec, self._image, volumes, sources)
         config["HostConfig"].setdefault("Mounts", []).extend(mounts + self._volumes.mounts())
         config["HostConfig"]["ExtraHosts"] = self._neighbours.hosts(self._spec)
-        config["Labels"] = self._labels | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
+        config["Labels"] = (
+            self._labels | SCRATCH_ONLY | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
+        )
         try:
             await asyncio.to_thread(mount_given, self._home, config, self._image)
             config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.parents)
@@ -403,7 +406,8 @@ class ContainerRunner:
     async def discard(self) -> None:
         await self._rescue()
         if self._notes.left:
-            await (await self._engine.client()).remove_labelled(self._labels)
+            client = await self._engine.client()
+            await client.remove_labelled(self._labels, data_is_copied=self._volumes.rescued)
             self._notes.left = False
             self._try_to_write_notes()
 

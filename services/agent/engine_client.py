@@ -15,7 +15,7 @@ import aiohttp
 from aiodocker.containers import DockerContainer
 
 from . import pauses
-from .container_config import is_podman
+from .container_config import SCRATCH_ONLY, is_podman
 from .engine import EngineRefusal, EngineUnreachable
 
 Json = dict[str, Any]
@@ -29,6 +29,10 @@ _OUTPUT_STREAMS = (1, 2)
 _NOT_RUNNING = ("created", "exited", "dead", "stopped")
 _SMALL_FILE = 4 * 2**20
 _KEPT_OUTPUT = 4096
+
+
+def _has_no_data(labels: dict[str, str]) -> bool:
+    return SCRATCH_ONLY.items() <= labels.items()
 
 
 async def _read_frames(response: aiohttp.ClientResponse, receive: Callable[[list[bytes]], None]) -> None:
@@ -189,10 +193,10 @@ class EngineClient:
         async with self._call(_CALL_S, _NOT_FOUND, _CONFLICT):
             await self._docker.containers.container(name).kill(signal=signal)
 
-    async def remove_labelled(self, labels: dict[str, str]) -> None:
+    async def remove_labelled(self, labels: dict[str, str], *, data_is_copied: bool = False) -> None:
         for container in await self._labelled(labels):
             async with self._call(_CALL_S, _NOT_FOUND):
-                await container.delete(force=True, v=True)
+                await container.delete(force=True, v=data_is_copied or _has_no_data(container["Labels"]))
 
     async def _labelled(self, labels: dict[str, str], **more: list[str]) -> list[DockerContainer]:
         filters = json.dumps({"label": [f"{label}={value}" for label, value in labels.items()], **more})
@@ -210,10 +214,10 @@ class EngineClient:
         found = (each for each in await self._labelled(labels) if each["State"] in _NOT_RUNNING)
         return {container.id: container["Labels"] for container in found}
 
-    async def remove_stopped(self, name: str) -> None:
+    async def remove_stopped(self, name: str, labels: dict[str, str]) -> None:
         """Leaves it if it has been started meanwhile."""
         async with self._call(_CALL_S, _NOT_FOUND, _CONFLICT):
-            await self._docker.containers.container(name).delete(v=True)
+            await self._docker.containers.container(name).delete(v=_has_no_data(labels))
 
     async def remove_image(self, reference: str, *, every_name: bool = False) -> None:
         """Leaves it if a container uses it, whoever's that is."""

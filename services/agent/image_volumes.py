@@ -40,6 +40,7 @@ class ImageVolumes:
         self._turns, self._report = turns, report
         self._places: list[Place] = []
         self._rescuing = asyncio.Lock()
+        self.rescued = False
 
     async def prepare(
         self, image: Json, labels: dict[str, str], tell: Callable[[str], Awaitable[None]]
@@ -140,7 +141,7 @@ class ImageVolumes:
                         await Copier(self._engine, labels, image["Id"]).from_volume(volume, place.directory)
             except (OSError, CannotStart) as error:
                 raise OSError(f"cannot copy the data of container {container} to its slot: {error}") from None
-            self._record.data_in = ""
+            self._record.data_in, self.rescued = "", True
             await self._report()
 
     async def _anonymous(self, name: str) -> tuple[Json, dict[str, str]]:

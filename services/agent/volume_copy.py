@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from . import disk
-from .container_config import Json
+from .container_config import SCRATCH_ONLY, Json
 from .engine import Engine
 from .engine_host import fit_to_host
 from .volume_layout import is_empty
@@ -58,7 +58,7 @@ class Copier:
         config = {
             "Image": self._image_id,
             "Entrypoint": ["never-started"],
-            "Labels": self._labels,
+            "Labels": self._labels | SCRATCH_ONLY,
             "HostConfig": {"Mounts": mounts, "NetworkMode": "none", "PortBindings": {}},
         }
         fit_to_host(config, self._engine.settings)
@@ -68,7 +68,7 @@ class Copier:
         finally:
             # By its labels, one that stays goes with the task's own.
             with contextlib.suppress(OSError):
-                await client.remove_stopped(name)
+                await client.remove_stopped(name, SCRATCH_ONLY)
 
 
 def _begin(directory: Path) -> Path:

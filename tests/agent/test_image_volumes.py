@@ -19,6 +19,8 @@ NOTE = "echo $TRIMTAB_ALLOCATION >>/srv/db/data/seen"
 SERVE = f"{NOTE}; echo ready $(wc -l </srv/db/data/seen); exec sleep 300"
 # What the agent of the release before does: it mounts nothing there, and records nothing about it.
 RELEASED = """
+from trimtab_services.agent.container_config import SCRATCH_ONLY
+SCRATCH_ONLY.clear()
 from trimtab_services.agent import image_volumes
 image_volumes.kept_paths = lambda *given: []
 """
@@ -184,3 +186,18 @@ async def test_while_that_data_cannot_be_copied_its_container_stays_and_nothing_
     slot(rig).unlink()
     assert await job(rig, "c", "cat /srv/db/data/seen", USED, image) == "seed\na\n"
     assert not containers(rig)
+
+
+async def test_that_data_stays_in_the_engine_if_nothing_says_whose_it_is(rig, image):
+    await upgrade(rig, image)
+    (volume,) = anonymous(rig).values()
+    rig.kill()
+    for file in (
+        rig.home("a") / "task.json",
+        rig.home("a") / "container.json",
+        rig.folder / "assignment.json",
+    ):
+        file.write_text("")
+    await rig.start()
+    await rig.until(lambda: not containers(rig))
+    assert volume in docker("volume", "ls", "--quiet")
