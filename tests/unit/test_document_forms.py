@@ -112,3 +112,10 @@ def test_a_comment_in_json_is_named():
 def test_x_keys_are_for_the_top_of_a_document_only():
     with pytest.raises(BadInput, match=r"update\.x-canary: unknown field"):
         read_documents(b"name: a\ncommand: x\nupdate: {x-canary: 1}", "f")
+
+
+@pytest.mark.parametrize("blank", [" \n", "  \n      \n", "      \n \n"])
+def test_spaces_on_a_blocks_first_blank_lines_count_for_nothing(blank):
+    text = f"name: a\ncommand: |\n{blank}  echo hi\nreplicas: 2\n"
+    (document,) = read_documents(text.encode(), "a.yaml")
+    assert (document.command, document.replicas) == ("\n" * blank.count("\n") + "echo hi\n", 2)

@@ -76,7 +76,7 @@ def _syntax_error(text: str, error: MarkedYAMLError) -> Unreadable:
     mark = error.problem_mark or error.context_mark
     line = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
     indentation = line[: len(line) - len(line.lstrip())]
-    problem, context = str(error.problem), str(error.context or "")
+    problem, context = str(error.problem or error.context), str(error.context or "")
     if "\t" in indentation or "'\\t'" in problem:
         cause = "a tab cannot indent or separate in YAML; use spaces"
     elif nbsp := _NO_BREAK_SPACE.search(text, 0, mark.index + len(line)):
@@ -106,8 +106,19 @@ def _syntax_error(text: str, error: MarkedYAMLError) -> Unreadable:
     return Unreadable(_place(mark), cause)
 
 
-class _TabScanner(Scanner):
-    """Skips the tabs that indent nothing, which YAML allows and the library refuses."""
+class _LenientScanner(Scanner):
+    """Skips what no editor shows: tabs that indent nothing, and spaces on a block's first blank lines."""
+
+    def scan_block_scalar_indentation(self) -> tuple[list[str], int, Any]:
+        reader, breaks = self.reader, []
+        end = reader.get_mark()
+        while reader.peek() in " \n":
+            if reader.peek() == " ":
+                reader.forward()
+            else:
+                breaks.append(self.scan_line_break())
+                end = reader.get_mark()
+        return breaks, reader.column, end
 
     def scan_to_next_token(self) -> None:
         super().scan_to_next_token()
@@ -127,7 +138,7 @@ class _TabScanner(Scanner):
 class _Reader:
     def __init__(self, text: str, faults: list[Fault]) -> None:
         yaml = YAML(typ="safe", pure=True)
-        yaml.Scanner = _TabScanner
+        yaml.Scanner = _LenientScanner
         self.events: Iterator[Any] = iter(yaml.parse(text))
         self.reached: Place = (1, 1)
         self._text, self._faults = text, faults
