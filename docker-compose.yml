@@ -75,6 +75,7 @@ services:
     volumes:
       - keys:/etc/trimtab/keys
       - policy-keys:/etc/trimtab/policy-keys
+      - scaler-keys:/etc/trimtab/scaler-keys
       - admin:/etc/trimtab/admin
       - api-config:/etc/trimtab/api
       - nats-config:/etc/trimtab/nats
@@ -178,6 +179,7 @@ services:
   scaler:
     <<: *service
     command: [trimtab, serve, scaler]
+    volumes: ["scaler-keys:/etc/trimtab/keys:ro"]
     environment:
       <<: *service-settings
       # For the join tokens of pools' machines.
@@ -348,6 +350,7 @@ networks:
 volumes:
   keys:
   policy-keys:
+  scaler-keys:
   admin:
   api-config:
   nats-config:

@@ -33,6 +33,7 @@ from .admission import admit, insist_on_grants
 from .cluster import Cause, Cluster, TheCluster
 from .neighbours import refuse_unusable_neighbours
 from .routes import refuse_taken_routes
+from .sealing import with_sealed_urls
 
 router = APIRouter()
 
@@ -282,6 +283,7 @@ async def accept(
         raise Conflict(f"offer {id:.80} is gone: it was used, rescinded, or has expired")
     tasks = await asyncio.to_thread(read_tasks, answer.tasks, offer.tenant)
     await asyncio.to_thread(admit, cluster.runtime.settings, caller, list(tasks))
+    tasks = await asyncio.to_thread(with_sealed_urls, cluster.runtime, tasks)
 
     def change(draft: Draft) -> list[Task]:
         insist_on_grants(draft, caller, tasks)

@@ -48,6 +48,7 @@ from .cluster import Cluster
 from .failures import answer_failures
 from .gate import Gate
 from .metrics import route as metrics
+from .sealing import keep_sealed
 
 _ROUTED = (
     services,
@@ -141,7 +142,7 @@ async def _answer_requests(runtime: Runtime) -> None:
     with _listen(runtime.settings.api.host, runtime.settings.api.port) as listener:
         serving = asyncio.ensure_future(server.serve([listener]))
         try:
-            await run_together(_until_done(serving), app.state.exporter.count(runtime))
+            await run_together(_until_done(serving), app.state.exporter.count(runtime), keep_sealed(runtime))
         finally:
             cluster.close()
             server.should_exit = True

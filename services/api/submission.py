@@ -23,6 +23,7 @@ from .admission import admit, insist_on_grants
 from .cluster import TheCluster
 from .neighbours import refuse_unusable_neighbours
 from .routes import refuse_taken_routes
+from .sealing import with_sealed_urls
 
 _GUARD = re.compile(r"(?:(.+)=)?([0-9]{1,18})")
 
@@ -126,6 +127,7 @@ async def _submission(
     files = _split(body, source or ["document"], length or [len(body)])
     documents = await asyncio.to_thread(read_files, files)
     await asyncio.to_thread(admit, cluster.runtime.settings, caller, documents)
+    documents = await asyncio.to_thread(with_sealed_urls, cluster.runtime, documents)
     return Submission(caller, documents, _expected(if_version or [], documents), force)
 
 

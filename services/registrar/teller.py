@@ -1,20 +1,25 @@
 """Sends each node its assignment when that changes, and again while its heartbeats show an older one."""
 
 import asyncio
+import logging
 import time
 
 from trimtab.bus import subjects
 from trimtab.model.messages import Assignment, Position
 from trimtab.model.records import Record, Secret, Version
+from trimtab.model.spec import WorkloadSpec
 from trimtab.policy.doubt import accepted_at
 from trimtab.runtime.process import rest_after, wait_for_event
 from trimtab.runtime.service import Runtime
+from trimtab.runtime.url_logins import for_node
 
 from .assignments import assignment_for, node_to_tell, stats_interval_s
 from .history import History
 from .liveness import Liveness
 from .neighbours import Neighbours
 from .secrets import nodes_using, sealed_for
+
+log = logging.getLogger(__name__)
 
 _RESEND_AFTER_S = 0.5
 _TOLD_AT_A_STRETCH = 50
@@ -98,11 +103,19 @@ class Teller:
             self._told.pop(name, None)
             self._liveness.forget(name)
 
+    def _opened(self, spec: WorkloadSpec) -> WorkloadSpec:
+        try:
+            return for_node(lambda: self._runtime.keys.secrets_key, spec)
+        except ValueError as error:
+            # Its download is then refused, and its task says so.
+            log.error("%s: cannot read the password of an artifact: %s", spec.id, error)
+            return spec
+
     def _encoded(self, assignment: Assignment) -> bytes:
         for key, spec in assignment.templates.items():
             if key not in self._templates:
                 # An agent of the release before refuses a document's field that it does not know.
-                self._templates[key] = f'"{key}":{spec.model_dump_json(exclude_defaults=True)}'
+                self._templates[key] = f'"{key}":{self._opened(spec).model_dump_json(exclude_defaults=True)}'
         templates = ",".join(self._templates[key] for key in assignment.templates)
         rest = assignment.model_dump_json(exclude={"templates"})
         return f'{rest[:-1]},"templates":{{{templates}}}}}'.encode()

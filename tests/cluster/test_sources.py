@@ -7,6 +7,10 @@ import json
 import logging
 import subprocess
 import sys
+import threading
+from base64 import b64encode
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
@@ -20,10 +24,12 @@ from tests.support.servers import running
 from tests.support.world import Sandbox
 from trimtab.local.ports import LOOPBACK, free_port
 from trimtab.local.servers import find_program
-from trimtab.policy import intents
+from trimtab.policy import intents, secrets
+from trimtab.runtime.secrets import encrypt
 from trimtab_services.scaler.sources import poller
 
 PASSWORD, ESCAPED = "p@ss,word", "p%40ss%2Cword"
+KEY = bytes(32)
 
 
 def redis_on(port, folder):
@@ -69,7 +75,12 @@ class Polled:
 @pytest.fixture
 async def polled():
     polled = Polled()
-    task = asyncio.create_task(poller.poll(SimpleNamespace(view=polled.world.view), polled.heard.append))
+    task = asyncio.create_task(
+        poller.poll(
+            SimpleNamespace(view=polled.world.view, keys=SimpleNamespace(secrets_key=KEY)),
+            polled.heard.append,
+        )
+    )
     yield polled
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -133,6 +144,22 @@ async def test_redis_lists_and_streams(polled, tmp_path):
         polled.watch(redis=source | {"url": source["url"] + "?socket_timeout=1"})
         await polled.reads("the URL may end in a database's number, and nothing else")
         await until(lambda: len(client.client_list()) == 1)
+
+
+async def test_a_login_takes_a_secret_and_needs_only_the_commands_in_the_manual(polled, tmp_path):
+    def set_secret(value):
+        polled.world.do(secrets.set_secret, "default", "queue", encrypt(KEY, "default/queue", value))
+
+    port = free_port()
+    source = {"url": f"redis://scaler:${{PW}}@{LOOPBACK}:{port}/2", "key": "jobs", "target": 1}
+    with redis_on(port, tmp_path), redis.Redis(LOOPBACK, port, 2, PASSWORD) as client:
+        client.execute_command("ACL", "SETUSER", "scaler", "on", ">a/b@c", "~*", "+type", "+llen", "+select")
+        client.rpush("jobs", *"abc")
+        set_secret("outdated")
+        polled.world.apply(secrets={"PW": "queue"}, autoscale={"max": 1, "interval": "0.1s", "redis": source})
+        await polled.reads("access is refused")
+        set_secret("a/b@c")
+        await polled.reads(3)
 
 
 async def test_a_backlog_is_what_is_pending_or_unacknowledged(polled, nats_url):
@@ -246,7 +273,28 @@ def test_it_falls_back_while_its_source_is_down(cluster, tmp_path):
         cluster.wait_running("worker", 3)
         client.delete("jobs")
         cluster.wait(lambda: not cluster.allocations("worker"), "no workers")
+        asked = [("get", "workloads"), ("history", "worker"), ("why", "worker"), ("events",)]
+        shown = "".join(cluster.run(*words, "-o", "json").stdout for words in asked)
+        assert "redis://:sealed-1-" in shown and ESCAPED not in shown and PASSWORD not in shown
         cluster.delete_workloads()
+
+
+def test_a_node_downloads_with_a_password_that_nobody_is_shown(cluster):
+    class Guarded(BaseHTTPRequestHandler):
+        def do_GET(self):
+            known = self.headers["Authorization"] == f"Basic {b64encode(f'me:{PASSWORD}'.encode()).decode()}"
+            self.send_response(200 if known else 401)
+            self.end_headers()
+            self.wfile.write(b"notes")
+
+    with HTTPServer((LOOPBACK, 0), Guarded) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:{ESCAPED}@{LOOPBACK}:{server.server_port}/notes.txt"
+        cluster.apply(sleeper("app", artifacts=[{"url": url, "sha256": sha256(b"notes").hexdigest()}]))
+        cluster.wait_running("app", 1)
+        server.shutdown()
+    assert ESCAPED not in str(cluster.get("workloads"))
+    cluster.delete_workloads()
 
 
 def test_it_scales_on_the_cpu_that_a_process_really_uses(cluster):

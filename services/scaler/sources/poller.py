@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from trimtab.model.autoscale import JetStreamSource, RedisSource, Source
-from trimtab.model.records import Record, Workload
+from trimtab.model.records import Record, Secret, Workload
 from trimtab.policy.base import Reading
 from trimtab.runtime.service import Runtime
 
 from .jetstream import JetStreamReader
+from .logins import url_to_dial
 from .reader import TIMED_OUT, UNREADABLE, NoFigure, Reader
 from .redis import RedisReader
 
@@ -23,20 +24,23 @@ log = logging.getLogger(__name__)
 _MIN_TIMEOUT_S, _MAX_TIMEOUT_S = 2.0, 10.0
 _CLOSE_WITHIN_S = 1.0
 
-# The workload's uid, the source's name, the source, and the interval.
-_Watch = tuple[str, str, Source, float]
+# The workload's uid, the source's name, the source as it is dialled or why it cannot be, and the interval.
+_Watch = tuple[str, str, Source | str, float]
 
 
 async def poll(runtime: Runtime, hear: Callable[[Reading], None]) -> None:
     """Runs until it is cancelled, which a leader's work is whenever the view is replaced."""
     view, readers, wake = runtime.view, _Readers(), asyncio.Event()
-    changed = {workload_id for workload_id, workload in view.workloads.items() if _watches(workload)}
+    changed = {workload_id for workload_id, workload in view.workloads.items() if _has_sources(workload)}
     running: dict[str, list[tuple[_Watch, asyncio.Task[None]]]] = {}
 
     def notice(old: Record | None, new: Record | None) -> None:
         record = new or old
-        if isinstance(record, Workload) and (record.workload_id in running or _watches(record)):
+        if isinstance(record, Workload) and (record.workload_id in running or _has_sources(record)):
             changed.add(record.workload_id)
+            wake.set()
+        elif isinstance(record, Secret):
+            changed.update(name for name in running if name.rpartition("/")[0] == record.tenant)
             wake.set()
 
     view.listeners.append(notice)
@@ -45,7 +49,7 @@ async def poll(runtime: Runtime, hear: Callable[[Reading], None]) -> None:
             while True:
                 while changed:
                     workload_id = changed.pop()
-                    wanted, kept = _watches(view.workloads.get(workload_id)), []
+                    wanted, kept = _watches(runtime, view.workloads.get(workload_id)), []
                     for watch, task in running.pop(workload_id, ()):
                         if watch in wanted:
                             wanted.remove(watch)
@@ -61,14 +65,29 @@ async def poll(runtime: Runtime, hear: Callable[[Reading], None]) -> None:
         view.listeners.remove(notice)
 
 
-def _watches(workload: Workload | None) -> list[_Watch]:
+def _has_sources(workload: Workload) -> bool:
+    return bool(workload.spec.autoscale and workload.spec.autoscale.sources)
+
+
+def _watches(runtime: Runtime, workload: Workload | None) -> list[_Watch]:
     if not workload or not (rule := workload.spec.autoscale):
         return []
-    return [(workload.uid, name, source, rule.interval) for name, source in rule.sources.items()]
+
+    def dialled(source: Source) -> Source | str:
+        try:
+            url = url_to_dial(runtime.view, lambda: runtime.keys.secrets_key, workload.spec, source.url)
+        except NoFigure as problem:
+            return str(problem)
+        return source.model_copy(update={"url": url})
+
+    return [(workload.uid, name, dialled(source), rule.interval) for name, source in rule.sources.items()]
 
 
 async def _keep_reading(watch: _Watch, readers: "_Readers", hear: Callable[[Reading], None]) -> None:
     uid, name, source, interval_s = watch
+    while isinstance(source, str):
+        hear(Reading(uid, name, None, source))
+        await asyncio.sleep(interval_s)
     readers.hold(source.url)
     try:
         while True:

@@ -36,10 +36,11 @@ def set_up(volumes: Path, advertised: str, replicated: bool = False) -> None:
     keys = ClusterKeys.create(volumes / "keys" / "cluster")
     ca = keys.ca_file.read_bytes()
 
-    policy_keys = volumes / "policy-keys" / "cluster"
-    policy_keys.mkdir(mode=0o700, exist_ok=True)
-    for name in _POLICY_KEYS:
-        write_private(policy_keys / name, (keys.folder / name).read_text())
+    # The scaler also opens the passwords of autoscaling's sources.
+    for volume, names in (("policy-keys", _POLICY_KEYS), ("scaler-keys", (*_POLICY_KEYS, "secrets.key"))):
+        (folder := volumes / volume / "cluster").mkdir(mode=0o700, exist_ok=True)
+        for name in names:
+            write_private(folder / name, (keys.folder / name).read_text())
 
     redis = volumes / "redis"
     tls = _certify(keys, redis, [*REDIS_HOSTS, *SENTINEL_HOSTS] if replicated else [])
