@@ -6,7 +6,6 @@ a command that opens /dev/stderr would empty a plain file.
 """
 
 import errno
-import functools
 import os
 import resource
 import shlex
@@ -28,7 +27,7 @@ from .mounts import read_only_words
 from .oom import score_for
 from .places import starting_directory
 from .procfs import Process, Stat
-from .shells import TOOLS, entering, gnu, start_shell
+from .shells import entering, gnu, start_shell
 
 _ENV = gnu("env")
 
@@ -161,14 +160,6 @@ class Launch:
         self.logger.poll()
 
 
-@functools.cache
-def _env_reads_variables() -> bool:
-    """Whether `env -S` takes values from its own environment, which keeps them out of its command line."""
-    probe = [_ENV, "-i", "-S", "-- ${N}=${V}"]
-    done = subprocess.run(probe, env=TOOLS | {"N": "n", "V": "a ${N}"}, capture_output=True)
-    return done.stdout == b"n=a ${N}\n"
-
-
 def _fill(script: str, command: list[str], around: Surroundings) -> tuple[str, dict[str, str]]:
     """The script that executes the command, and the variables that it needs."""
     spec, user = around.spec, around.user
@@ -178,10 +169,8 @@ def _fill(script: str, command: list[str], around: Surroundings) -> tuple[str, d
     for number, (name, value) in enumerate(around.environment.items()):
         variables |= {f"N{number}": name, f"V{number}": value}
         words.append(f"${{N{number}}}=${{V{number}}}")
-    if _env_reads_variables():
-        words = ["-S", f"'-- {' '.join(words)}'"]
-    else:
-        words = ["--", *(f'"{word}"' for word in words)]
+    # It takes them from its own environment, which keeps secrets out of its command line.
+    words = ["-S", f"'-- {' '.join(words)}'"]
     for number, word in enumerate(command):
         variables[f"A{number}"] = word
         words.append(f'"$A{number}"')

@@ -43,6 +43,7 @@ def lack_of_tools() -> Lack | None:
     """Tries what keepers and loggers do, since other programs of the same names do less."""
     script = f"""set -e
     {gnu("env")} -C / true
+    WORD=true {gnu("env")} -S '-- ${{WORD}}'
     {gnu("stat")} -f -c %S / >/dev/null
     {gnu("timeout")} --foreground {_PATIENCE_S:.0f} cat /dev/null
     exec {COPY} 2"""
@@ -60,7 +61,7 @@ def lack_of_tools() -> Lack | None:
     except OSError as error:
         said = str(error)
     what = f"the programs that start tasks and keep their logs do not work ({said.splitlines()[0]})"
-    return Lack(what, "install GNU coreutils 8.28 or later, and /bin/sh")
+    return Lack(what, "install GNU coreutils 8.30 or later, and /bin/sh")
 
 
 def insist_on_prerequisites(settings: AgentSettings) -> None:

@@ -9,7 +9,7 @@ from trimtab.ledger.transaction import Entry
 from trimtab.model.errors import Denied
 from trimtab.model.listings import EventPage
 from trimtab.model.messages import OperationEvent
-from trimtab.model.records import Pool, Token
+from trimtab.model.records import Token
 
 from .access import Caller, TheCaller, needs
 from .cluster import Cluster, TheCluster
@@ -21,15 +21,11 @@ _MAX_TAIL = 10_000
 
 
 def _events_of(entries: list[Entry], caller: Caller) -> list[dict[str, Any]]:
-    seen = [event for entry in entries for event in codec.events_of(entry) if caller.sees(event.tenant)]
+    every = (event for entry in entries for event in codec.events_of(entry, for_admin=caller.is_admin))
+    seen = [event for event in every if caller.sees(event.tenant)]
     events = [OperationEvent.model_validate_json(codec.encode(event)) for event in seen]
     for event in events:
         event.records = [change for change in event.records if not change.key.startswith(f"{Token.TYPE}/")]
-        for change in event.records:
-            if change.record and change.key.startswith(f"{Pool.TYPE}/") and caller.role != "admin":
-                # They often hold a cloud's credentials.
-                change.record["spec"].pop("commands", None)
-                change.record["spec"].pop("options", None)
     return [event.model_dump(mode="json") for event in events]
 
 

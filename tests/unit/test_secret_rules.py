@@ -6,12 +6,14 @@ import pytest
 
 from tests.support.world import Sandbox, spec
 from trimtab.bus.credentials import new_user_key
-from trimtab.ledger.draft import Draft
-from trimtab.ledger.transaction import Refused
+from trimtab.ledger import codec
+from trimtab.ledger.draft import Draft, SeededSource
+from trimtab.ledger.transaction import Entry, Refused
 from trimtab.model.errors import BadInput, Conflict
-from trimtab.model.messages import Task, TaskStatus
+from trimtab.model.messages import Position, Task, TaskStatus
+from trimtab.model.pool import PoolSpec
 from trimtab.model.secrets import MAX_VALUE_BYTES, checked_value
-from trimtab.policy import intents, secrets, tenants, versions
+from trimtab.policy import intents, machines, secrets, tenants, versions
 from trimtab.runtime.secrets import decrypt, encrypt, open_on_node, seal_for_node
 from trimtab_services.agent.engine_client import with_registry
 from trimtab_services.agent.environment import check_words, environment_for, words_for
@@ -140,3 +142,18 @@ def test_of_an_apply_and_a_deletion_that_race_the_second_is_refused(apply_first)
     world.ledger.apply(*first.transactions)
     with pytest.raises(Refused, match="secret/default/db"):
         world.ledger.apply(*second.transactions)
+
+
+def test_no_event_holds_a_pools_commands_or_options():
+    commands = dict.fromkeys(("create", "destroy", "list"), "cloud --key hush")
+    pool = PoolSpec.model_validate(
+        {"name": "p", "max": 1, "node": {"resources": {"cpu": 1, "memory": "1GiB"}}}
+        | {"provider": "exec", "commands": commands}
+    )
+    with Draft(Sandbox().view, 0, "api", SeededSource()) as draft:
+        machines.apply_pool(draft, pool)
+    (made,) = draft.transactions
+    events = codec.events_of(Entry(Position("L", 1, "h"), made.id, made.service, made.time, made.notes))
+
+    assert b'"exec"' in codec.encode(events) and b"hush" not in codec.encode(events)
+    assert codec.withholds(events)

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
-from msgspec.json import Decoder, Encoder
+from msgspec.json import Decoder, Encoder, decode
 from pydantic import BaseModel
 
 from ..model.messages import Position
-from ..model.records import RECORD_TYPES, Record, Secret, replace
+from ..model.records import RECORD_TYPES, Pool, Record, Secret, replace
 from .transaction import Entry, Note, Transaction
 
 # Leaves room for the envelope within the 256 KiB that an event may have.
 _EVENT_RECORD_BYTES = 224 * 1024
 _DELETED = Raw(b"null")
-_SECRET = f"{Secret.TYPE}/"
+_SECRET, _POOL = f"{Secret.TYPE}/", f"{Pool.TYPE}/"
+_POOLS_OWN = ("commands", "options")
 
 R = TypeVar("R")
 
@@ -128,12 +129,16 @@ def load_entry(position: Position, stored: bytes) -> Entry:
     return Entry(position, entry.id, entry.service, entry.time, _StoredNotes(entry.notes))
 
 
-def _in_parts(records: dict[str, Raw]) -> Iterator[list[_Change]]:
+def _in_parts(records: dict[str, Raw], for_admin: bool) -> Iterator[list[_Change]]:
     part: list[_Change] = []
     size = 0
     for key, stored in records.items():
         if key.startswith(_SECRET) and (secret := _DECODERS[Secret.TYPE].decode(stored)):
             stored = Raw(encode(replace(secret, sealed="")))
+        elif key.startswith(_POOL) and not for_admin and (pool := decode(stored)):
+            # They often hold a cloud's credentials.
+            pool["spec"] = {name: value for name, value in pool["spec"].items() if name not in _POOLS_OWN}
+            stored = Raw(encode(pool))
         needs = len(stored) + len(key) + 32
         if part and size + needs > _EVENT_RECORD_BYTES:
             yield part
@@ -143,9 +148,9 @@ def _in_parts(records: dict[str, Raw]) -> Iterator[list[_Change]]:
     yield part
 
 
-def events_of(entry: Entry) -> list[Event]:
+def events_of(entry: Entry, *, for_admin: bool = False) -> list[Event]:
     notes = entry.notes.described if isinstance(entry.notes, _StoredNotes) else map(_encoded, entry.notes)
-    parts = [(note, records) for note in notes for records in _in_parts(note.records)]
+    parts = [(note, records) for note in notes for records in _in_parts(note.records, for_admin)]
     return [
         Event(
             id=f"{entry.id}-{number}",
@@ -165,8 +170,8 @@ def events_of(entry: Entry) -> list[Event]:
 
 
 def withholds(events: list[Event]) -> bool:
-    """Events leave out a secret's envelope, so an entry that has one must be read from the ledger."""
-    return any(change.key.startswith(_SECRET) for event in events for change in event.records)
+    """Events leave out part of a secret and of a pool, so an entry with one must be read from the ledger."""
+    return any(change.key.startswith((_SECRET, _POOL)) for event in events for change in event.records)
 
 
 def entry_of(events: list[Event]) -> Entry:
