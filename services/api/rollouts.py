@@ -32,11 +32,16 @@ router = APIRouter()
 _PLAY_FOR_S = 20.0
 
 
-class ScaleRequest(Strict):
+class ActionRequest(Strict):
+    # The workload's version as the caller last saw it. The action is refused if it has another by now.
+    version: Annotated[StrictInt, Field(ge=1)] | None = None
+
+
+class ScaleRequest(ActionRequest):
     count: StrictInt
 
 
-class RollbackRequest(Strict):
+class RollbackRequest(ActionRequest):
     to: Annotated[StrictInt, Field(ge=1)] | None = None
 
 
@@ -58,10 +63,16 @@ async def plan(submission: TheSubmission, cluster: TheCluster) -> Plan:
 
 
 async def _steer(
-    cluster: Cluster, caller: Caller, name: str, intent: Callable[[Draft, Workload], object]
+    cluster: Cluster,
+    caller: Caller,
+    name: str,
+    asked: ActionRequest | None,
+    intent: Callable[[Draft, Workload], object],
 ) -> WorkloadRow:
     def change(draft: Draft) -> WorkloadRow:
         workload = caller.find_workload(draft.view, name)
+        if asked and asked.version is not None:
+            versions.insist_on_version(draft, workload.workload_id, asked.version, "look again")
         intent(draft, workload)
         return workload_row(draft.view, draft.view.workloads[workload.workload_id])
 
@@ -74,20 +85,24 @@ async def scale(
     name: str, asked: ScaleRequest, cluster: TheCluster, caller: TheCaller, cause: Cause
 ) -> WorkloadRow:
     return await _steer(
-        cluster, caller, name, partial(versions.scale_workload, count=asked.count, cause=cause)
+        cluster, caller, name, asked, partial(versions.scale_workload, count=asked.count, cause=cause)
     )
 
 
 @router.post("/workloads/{name:path}/restart")
 @needs("write")
-async def restart(name: str, cluster: TheCluster, caller: TheCaller, cause: Cause) -> WorkloadRow:
-    return await _steer(cluster, caller, name, partial(versions.restart_workload, cause=cause))
+async def restart(
+    name: str, cluster: TheCluster, caller: TheCaller, cause: Cause, asked: ActionRequest | None = None
+) -> WorkloadRow:
+    return await _steer(cluster, caller, name, asked, partial(versions.restart_workload, cause=cause))
 
 
 @router.post("/workloads/{name:path}/promote")
 @needs("write")
-async def promote(name: str, cluster: TheCluster, caller: TheCaller, cause: Cause) -> WorkloadRow:
-    return await _steer(cluster, caller, name, partial(versions.promote_workload, cause=cause))
+async def promote(
+    name: str, cluster: TheCluster, caller: TheCaller, cause: Cause, asked: ActionRequest | None = None
+) -> WorkloadRow:
+    return await _steer(cluster, caller, name, asked, partial(versions.promote_workload, cause=cause))
 
 
 @router.post("/workloads/{name:path}/rollback")
@@ -106,7 +121,7 @@ async def rollback(
         check_secrets(draft, [restored])
         order.refuse_cycles(draft, [restored])
 
-    return await _steer(cluster, caller, name, roll_back)
+    return await _steer(cluster, caller, name, asked, roll_back)
 
 
 @router.get("/workloads/{name:path}/history")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from functools import partial
 
 import pytest
 
@@ -81,7 +82,11 @@ def test_canaries_wait_for_promote_and_rollback_and_restart_make_versions(cluste
     cluster.wait(lambda: "`trimtab promote default/app`" in cluster.output("waiter"), "the hint to promote")
     [canary] = [each for each in client.allocations("app") if each["canary"]]
     assert cluster.copies(old["command"]) == pids([*before, canary])
-    cluster.run("promote", "app", "--wait")
+    assert "is at version 2, not 1" in cluster.run("promote", "app", "--version", "1", status=1).stderr
+    for act in (client.restart, client.rollback, partial(client.scale, count=3)):
+        with pytest.raises(Conflict, match="is at version 2, not 1"):
+            act("app", version=1)
+    cluster.run("promote", "app", "--version", "2", "--wait")
     assert waiter.wait(30) == 0
     promoted = cluster.wait_running("app", 2, lambda each: each["version"] == 2)
     assert canary["pid"] in pids(promoted) and not pids(promoted) & pids(before)

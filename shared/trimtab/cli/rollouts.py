@@ -15,6 +15,10 @@ from .workloads import WorkloadArgument
 # A longer change is shown by its field alone.
 _LONGEST_CHANGE = 60
 
+VersionOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Refuse unless the workload is at version N.")
+]
+
 
 def _steer(act: Callable[[Client], WorkloadRow], done: str, wait: bool, timeout: str | None) -> None:
     timeout_s, client = timeout_of(timeout, wait), Client()
@@ -24,9 +28,14 @@ def _steer(act: Callable[[Client], WorkloadRow], done: str, wait: bool, timeout:
         wait_for(client, timeout_s, {f"{workload['tenant']}/{workload['name']}": workload["version"]})
 
 
-def restart(name: WorkloadArgument, wait: WaitOption = False, timeout: TimeoutOption = None) -> None:
+def restart(
+    name: WorkloadArgument,
+    version: VersionOption = None,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+) -> None:
     """Replace every replica of a workload, a few at a time, as in a rollout."""
-    _steer(lambda client: client.restart(name), "restarting as", wait, timeout)
+    _steer(lambda client: client.restart(name, version=version), "restarting as", wait, timeout)
 
 
 def rollback(
@@ -35,16 +44,22 @@ def rollback(
         int | None,
         typer.Option(min=1, metavar="N", help="A version from `history`.  [default: the last good one]"),
     ] = None,
+    version: VersionOption = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,
 ) -> None:
     """Go back to an earlier version's document, as a new version."""
-    _steer(lambda client: client.rollback(name, to), "rolling back, as", wait, timeout)
+    _steer(lambda client: client.rollback(name, to, version=version), "rolling back, as", wait, timeout)
 
 
-def promote(name: WorkloadArgument, wait: WaitOption = False, timeout: TimeoutOption = None) -> None:
+def promote(
+    name: WorkloadArgument,
+    version: VersionOption = None,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = None,
+) -> None:
     """Roll out a version whose canaries are healthy."""
-    _steer(lambda client: client.promote(name), "promoted", wait, timeout)
+    _steer(lambda client: client.promote(name, version=version), "promoted", wait, timeout)
 
 
 def _story(version: VersionRow) -> str:

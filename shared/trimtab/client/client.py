@@ -184,20 +184,23 @@ class Client:
         query = {"source": list(files), "length": lengths, "if_version": list(if_version), "force": force}
         return self._call("POST", path, query, b"".join(files.values()), _SLOW_S)
 
-    def scale(self, workload: str, count: int) -> WorkloadRow:
-        path = f"workloads/{_segment(workload)}/scale"
-        return cast(WorkloadRow, self._call("POST", path, body={"count": count}))
+    def scale(self, workload: str, count: int, *, version: int | None = None) -> WorkloadRow:
+        """With `version`, this and the next three raise Conflict unless the workload is at that version."""
+        return self._steer(workload, "scale", count=count, version=version)
 
-    def restart(self, workload: str) -> WorkloadRow:
-        return cast(WorkloadRow, self._call("POST", f"workloads/{_segment(workload)}/restart"))
+    def restart(self, workload: str, *, version: int | None = None) -> WorkloadRow:
+        return self._steer(workload, "restart", version=version)
 
-    def promote(self, workload: str) -> WorkloadRow:
-        return cast(WorkloadRow, self._call("POST", f"workloads/{_segment(workload)}/promote"))
+    def promote(self, workload: str, *, version: int | None = None) -> WorkloadRow:
+        return self._steer(workload, "promote", version=version)
 
-    def rollback(self, workload: str, to: int | None = None) -> WorkloadRow:
-        """Applies the document of that version, or of the last good one, as a new version."""
-        path = f"workloads/{_segment(workload)}/rollback"
-        return cast(WorkloadRow, self._call("POST", path, body={"to": to}))
+    def rollback(self, workload: str, to: int | None = None, *, version: int | None = None) -> WorkloadRow:
+        """Applies the document of version `to`, or of the last good one, as a new version."""
+        return self._steer(workload, "rollback", to=to, version=version)
+
+    def _steer(self, workload: str, action: str, **fields: int | None) -> WorkloadRow:
+        body = {name: value for name, value in fields.items() if value is not None}
+        return cast(WorkloadRow, self._call("POST", f"workloads/{_segment(workload)}/{action}", body=body))
 
     def history(self, workload: str) -> list[VersionRow]:
         return cast(list[VersionRow], self._call("GET", f"workloads/{_segment(workload)}/history"))

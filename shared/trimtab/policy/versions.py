@@ -52,11 +52,11 @@ def _vouch_for(draft: Draft, workload: Workload, cause: str) -> Workload:
     return draft.view.workloads[workload.workload_id]
 
 
-def insist_on_version(draft: Draft, workload_id: str, version: int) -> None:
-    """For an apply that was planned. Version 0 is a workload that does not exist."""
+def insist_on_version(draft: Draft, workload_id: str, version: int, advice: str = "plan again") -> None:
+    """For a change that was decided on by what was shown. Version 0 is a workload that does not exist."""
     workload = draft.view.workloads.get(workload_id)
     if (now := workload.version if workload else 0) != version:
-        raise Conflict(f"{workload_id} is at version {now}, not {version}: it has changed, so plan again")
+        raise Conflict(f"{workload_id} is at version {now}, not {version}: it has changed, so {advice}")
     draft.rely_on_keys([f"{Workload.TYPE}/{workload_id}"])
 
 
@@ -114,7 +114,7 @@ def roll_back(
 
     The size stays, but for growth that was waiting on the rollout. `failure` is why the scaler does it.
     """
-    target, rollout = _earlier_version(draft.view, workload, to), workload.rollout
+    target, rollout = earlier_version(draft.view, workload, to), workload.rollout
     sizes: dict[str, int | Collection[str] | None]
     sizes = {"replicas": workload.spec.replicas, "slots": workload.spec.slots}
     count = size_for_now(workload)
@@ -195,7 +195,8 @@ def slots_for_now(workload: Workload) -> list[str] | None:
     return [slot for slot in workload.spec.slots if slot in held]
 
 
-def _earlier_version(view: View, workload: Workload, to: int | None) -> Version:
+def earlier_version(view: View, workload: Workload, to: int | None) -> Version:
+    """Where a rollback goes. Without `to`, that is the last version known to have worked."""
     name = workload.workload_id
     kept = {
         v.version: v for v in view.versions_of[name] if v.uid == workload.uid and v.version < workload.version
