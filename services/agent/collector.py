@@ -195,7 +195,8 @@ class Collector:
         return bool(pressure(disk.measure(self._top), self._rules, RESERVE + Space(self._arriving)))
 
     def _relief(self, queue: list[Remains]) -> dict[str, str]:
-        return relief(queue, disk.measure(self._top), self._rules, RESERVE + Space(self._arriving))
+        wanted = RESERVE + Space(self._arriving)
+        return relief(queue, disk.measure(self._top), self._rules, wanted, time.time())
 
     async def _queue(self) -> list[Remains]:
         queue = []

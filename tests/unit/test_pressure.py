@@ -126,3 +126,27 @@ def test_the_oldest_go_and_no_more_than_it_takes(seed):
     assert going == [each.id for each in queue[: len(going)]]
     assert all(map(pressed_after, range(len(going))))
     assert len(going) == len(queue) or not pressed_after(len(going))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "percent", "wanted", "age_s", "expected"),
+    [
+        pytest.param([1, 1], 85, 0, 5, "", id="others_keep_it_above_the_limit"),
+        pytest.param([1, 1], 85, 0, 4000, "01", id="old_work_goes_anyway"),
+        pytest.param([15, 15, 15, 15, 15], 85, 0, 5, "0123", id="together_they_end_the_shortage"),
+        pytest.param([1, 60, 1], 85, 0, 5, "1", id="a_large_one_takes_no_small_one_along"),
+        pytest.param([1, 30], 90, 0, 5, "1", id="a_large_one_helps_though_it_is_not_enough"),
+        pytest.param([6, 6, 6], 96, 0, 5, "01", id="nearly_full_until_it_no_longer_is"),
+        pytest.param([1, 1], 50, 900, 5, "", id="arriving_work_would_not_fit_anyway"),
+        pytest.param([1, 1], 50, 501, 5, "0", id="arriving_work_then_fits"),
+    ],
+)
+def test_recent_logs_go_only_when_that_helps(sizes, percent, wanted, age_s, expected):
+    queue = [remains(number, size) for number, size in enumerate(sizes)]
+    before = Disk(Space(1000), Space(1000 - 10 * percent))
+    assert list(relief(queue, before, RULES, Space(wanted), age_s)) == [f"a{each}" for each in expected]
+
+
+def test_recent_logs_do_not_go_for_inodes_that_others_hold():
+    before = Disk(Space(1000, 1000), Space(900, 200))
+    assert not relief([remains(0, 500), remains(1, 1)], before, RULES, Space(), 5)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from ..model.messages import CollectionRules
 from ..model.units import format_size
 
-# From here on, a slot's latest failure goes too.
+# From here on, a slot's latest failure goes too, and recent work however little it holds.
 NEARLY_FULL = 0.95
+# A directory that holds this share of the disk is worth removing, even if that does not end the shortage.
+_WORTHWHILE = 0.02
 # So that failures under ever new names cannot pile up.
 _MOST_SPARED = 500
 
@@ -77,17 +79,45 @@ def pressure(disk: Disk, rules: CollectionRules, wanted: Space) -> str | None:
     return None
 
 
-def relief(finished: Iterable[Remains], disk: Disk, rules: CollectionRules, wanted: Space) -> dict[str, str]:
+def relief(
+    finished: Iterable[Remains], disk: Disk, rules: CollectionRules, wanted: Space, now: float = math.inf
+) -> dict[str, str]:
     """The ids that should go, in order, each with its reason: the oldest, and no more than it takes."""
     queue = sorted(finished, key=lambda remains: (remains.finished_at, remains.id))
     spared, going = latest_failures(queue), {}
-    for remains in sorted(queue, key=lambda remains: remains.id in spared):
+    recent = {remains.id for remains in queue if now - remains.finished_at < rules.retention_s}
+    helpful = _helpful([each for each in queue if each.id not in spared], recent, disk, rules, wanted)
+    for remains in sorted(queue, key=lambda each: (each.id in spared, each.id not in helpful)):
         reason = pressure(disk, rules, wanted)
-        if not reason or (remains.id in spared and _share(max(disk.used, disk.inodes_used)) < NEARLY_FULL):
+        if not reason or (
+            remains.id not in helpful and _share(max(disk.used, disk.inodes_used)) < NEARLY_FULL
+        ):
             break
         going[remains.id] = reason
         disk = replace(disk, free=disk.free + remains.space)
     return going
+
+
+def _helpful(
+    queue: list[Remains], recent: set[str], disk: Disk, rules: CollectionRules, wanted: Space
+) -> set[str]:
+    """All that are old, and the recent ones that hold much, or without which a shortage would not end."""
+    helpful = {remains.id for remains in queue} - recent
+    for kind, limit in (("size", rules.disk_limit), ("inodes", rules.inode_limit)):
+        total, free = getattr(disk.total, kind), getattr(disk.free, kind)
+        held = {remains.id: getattr(remains.space, kind) for remains in queue}
+        for needed in (round(total * (1 - limit), 6), getattr(wanted, kind)):
+            if not total or free >= needed:
+                continue
+            helpful |= {each for each, amount in held.items() if amount >= _WORTHWHILE * total}
+            to_spare = free + sum(held.values()) - needed
+            # The newest are the first to be excused.
+            for each in reversed(held) if to_spare >= 0 else ():
+                if each not in helpful and held[each] <= to_spare:
+                    to_spare -= held[each]
+                else:
+                    helpful.add(each)
+    return helpful
 
 
 def _share(fraction: float) -> float:
