@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.ledger.view import View
 from trimtab.model.document_text import MAX_FILE_BYTES
-from trimtab.model.errors import ALARM_HEADER
+from trimtab.model.errors import ALARM_HEADER, OUTAGES_HEADER
 from trimtab.model.records import Token
 from trimtab.model.tokens import secret_digest
 from trimtab.model.units import format_size
@@ -20,6 +20,7 @@ from trimtab.model.units import format_size
 from .access import Caller, body_limit_of, need_of
 from .cluster import Cluster
 from .failures import failure
+from .outages import outages
 from .rates import Rates
 
 OPEN = {("GET", "/healthz"), ("GET", "/v1/ca"), ("GET", "/v1/removal"), ("GET", "/v1/schema")}
@@ -48,17 +49,24 @@ class Gate:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def send_with_alarm(message: Message) -> None:
-            alarm = self._cluster.view.alarm
-            if alarm and message["type"] == "http.response.start" and not caller.refusal("read"):
-                said = {"name": alarm.name, "reason": alarm.reason, "since": alarm.since}
-                MutableHeaders(scope=message)[ALARM_HEADER] = json.dumps(said)
+        async def send_with_warnings(message: Message) -> None:
+            if message["type"] == "http.response.start" and not caller.refusal("discover"):
+                MutableHeaders(scope=message).update(self._warnings(scope, caller))
             await send(message)
 
         caller: Caller = scope["state"]["caller"]
         # Bodies are JSON or raw documents whatever they are labelled, so a plain `curl -d` works.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
-        await self._app(scope, replay, send_with_alarm)
+        await self._app(scope, replay, send_with_warnings)
+
+    def _warnings(self, scope: Scope, caller: Caller) -> dict[str, str]:
+        """As headers, so that every route has them and no body changes its shape."""
+        warnings: dict[str, object] = {}
+        if (alarm := self._cluster.view.alarm) and not caller.refusal("read"):
+            warnings[ALARM_HEADER] = {"name": alarm.name, "reason": alarm.reason, "since": alarm.since}
+        if found := outages(self._cluster.runtime, scope["app"].state.services, time.monotonic()):
+            warnings[OUTAGES_HEADER] = found
+        return {name: json.dumps(said) for name, said in warnings.items()}
 
     async def _admit(self, scope: Scope, endpoint: object) -> Response | None:
         """Leaves the caller in the request's state, or returns the refusal."""

@@ -1,5 +1,6 @@
 """The routes that need no token."""
 
+import time
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -8,17 +9,21 @@ from typing_extensions import TypedDict
 from trimtab.bus.removal import signed_removal
 from trimtab.model.document_schema import document_schema
 from trimtab.model.errors import NotFound
+from trimtab.model.listings import Outage
 from trimtab.model.messages import Removal
 from trimtab.policy.removal import removed_at
 
 from .cluster import TheCluster
+from .outages import outages
+from .services import TheServices
 
 router = APIRouter()
 
 
 class Health(TypedDict):
-    status: Literal["ok"]
+    status: Literal["ok", "degraded"]
     bus: bool
+    outages: list[Outage]
 
 
 class _Pem(Response):
@@ -26,8 +31,10 @@ class _Pem(Response):
 
 
 @router.get("/healthz")
-async def health(cluster: TheCluster) -> Health:
-    return {"status": "ok", "bus": cluster.runtime.bus.connected}
+async def health(cluster: TheCluster, services: TheServices) -> Health:
+    """200 through an outage of others too, since this api is what can tell of it."""
+    found = outages(cluster.runtime, services, time.monotonic())
+    return {"status": "degraded" if found else "ok", "bus": cluster.runtime.bus.connected, "outages": found}
 
 
 @router.get("/v1/ca", response_class=_Pem)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
 
-from trimtab.model.errors import ALARM_HEADER
+from trimtab.model.errors import ALARM_HEADER, OUTAGES_HEADER
 from trimtab.model.units import format_duration
 
 from .access import Need, need_of, needs
@@ -23,7 +23,8 @@ Json = dict[str, Any]
 _ABOUT = (
     "Amounts are cores and bytes, and times are Unix seconds. Readers ignore fields that they do not know. "
     "A workload is named by tenant/name, or by its name alone if that is unambiguous, and an id may be "
-    f"shortened to a unique prefix. During an emergency, answers have the header `{ALARM_HEADER}`."
+    f"shortened to a unique prefix. During an emergency, answers have the header `{ALARM_HEADER}`. "
+    f"While Redis, NATS or a service does not work, they have `{OUTAGES_HEADER}`: a list of `Outage`."
 )
 _ROLES: dict[Need, tuple[list[str], str]] = {
     "discover": (["discovery", "read-only", "write", "admin"], "Any token but a join token."),

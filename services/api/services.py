@@ -19,6 +19,10 @@ from .access import needs
 router = APIRouter()
 
 SILENT_AFTER_S = 3 * VITALS_INTERVAL_S
+# One message has been missed, with time to spare for a busy machine.
+_OVERDUE_AFTER_S = VITALS_INTERVAL_S + 3
+# How long services get to come back to a bus that has.
+_RECONNECT_S = 3.0
 # A service that is not built in may have been removed for good.
 _MISSED_FOR_S = 3600.0
 
@@ -32,12 +36,17 @@ class Copy:
     # Cores, since its message before.
     cpu: float | None
 
+    def is_overdue(self, now_s: float) -> bool:
+        return now_s - self.heard_at_s > _OVERDUE_AFTER_S
+
 
 class Services:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._copies: dict[tuple[str, str], Copy] = {}
         self._last_heard_s: dict[str, float] = {}
+        # The others may be starting too.
+        self._patient_until_s = time.monotonic() + _OVERDUE_AFTER_S
 
     async def listen(self) -> None:
         bus = self._runtime.bus
@@ -46,8 +55,16 @@ class Services:
             if vitals := bus.read(raw, Vitals):
                 self.hear(vitals, time.monotonic())
 
+        bus.on_reconnect.append(lambda: self.reconnected(time.monotonic()))
         await bus.subscribe(subjects.VITALS, receive)
         await bus.send(subjects.ROLL_CALL, RollCall())
+
+    def reconnected(self, now_s: float) -> None:
+        self._patient_until_s = max(self._patient_until_s, now_s + _RECONNECT_S)
+
+    def has_listened(self, now_s: float) -> bool:
+        """Whether for long enough that a service's silence means something."""
+        return now_s >= self._patient_until_s
 
     def hear(self, vitals: Vitals, now_s: float) -> None:
         self._copies = {key: c for key, c in self._copies.items() if now_s - c.heard_at_s < SILENT_AFTER_S}
@@ -93,10 +110,19 @@ async def _services(request: Request) -> Services:
 TheServices = Annotated[Services, Depends(_services)]
 
 
-def _row(name: str, state: ServiceState, copy: Copy | None) -> ServiceRow:
+def _reason(state: ServiceState, copy: Copy | None, now_s: float) -> str:
+    if not copy:
+        return "no copy is heard" if state == "down" else "it cannot be heard while NATS is down"
+    if copy.is_overdue(now_s):
+        return f"silent for {now_s - copy.heard_at_s:.0f}s"
+    return "it cannot write to Redis" if copy.vitals.cut_off else ""
+
+
+def _row(name: str, state: ServiceState, copy: Copy | None, now_s: float) -> ServiceRow:
     return {
         "name": name,
         "state": state,
+        "reason": _reason(state, copy, now_s),
         "process": copy.vitals.process if copy else None,
         "version": copy.vitals.version if copy else None,
         "started_at": copy.vitals.started_at if copy else None,
@@ -114,7 +140,8 @@ def _row(name: str, state: ServiceState, copy: Copy | None) -> ServiceRow:
 @needs("read-all")
 async def list_services(services: TheServices, name: str | None = None) -> list[ServiceRow]:
     """One row for each copy, and one for each service that has none."""
-    rows = [_row(*entry) for entry in services.roll(time.monotonic())]
+    now_s = time.monotonic()
+    rows = [_row(*entry, now_s) for entry in services.roll(now_s)]
     if not (found := [row for row in rows if name in (None, row["name"])]):
         raise NotFound(f"no service is called {name!r}{suggestion(name or '', (r['name'] for r in rows))}")
     return found

@@ -1,6 +1,7 @@
 """The tenant tree."""
 
 from collections import Counter
+from collections.abc import Container
 
 from fastapi import APIRouter
 
@@ -20,7 +21,7 @@ from .cluster import Cause, TheCluster
 router = APIRouter()
 
 
-def _row(view: View, name: str, waiting: int) -> TenantRow:
+def _row(view: View, name: str, waiting: int, seen: Container[str] = ()) -> TenantRow:
     holdings, record = view.mirror(Holdings), view.tenants.get(name)
     spec = record.spec if record else TenantSpec(name=name)
     held = holdings.below.get(name, Counter())
@@ -32,6 +33,15 @@ def _row(view: View, name: str, waiting: int) -> TenantRow:
         "share": min(float(holdings.share_of(held)), 1.0),
         "guarantee": spec.guarantee,
         "limit": spec.limit,
+        "limits_above": [
+            {
+                "tenant": whose,
+                "resource": resource,
+                "amount": from_units(resource, units) if whose in seen else None,
+            }
+            for whose, resource, units in holdings.limits(name)
+            if whose != name
+        ],
         "booked": {resource: from_units(resource, held[resource]) for resource in shown},
         "waiting": waiting,
     }
@@ -48,7 +58,7 @@ async def list_tenants(cluster: TheCluster, caller: TheCaller, name: str | None 
     if name is not None and not caller.sees(name):
         raise Denied(f"this token is confined to {caller.scope}, which does not cover {name!r}")
     view = await cluster.read()
-    names = set(filter(caller.sees, known_tenants(view)))
+    names = seen = set(filter(caller.sees, known_tenants(view)))
     if name is not None:
         if name not in names:
             raise NotFound(f"no tenant is called {name!r}{suggestion(name, names)}")
@@ -57,7 +67,7 @@ async def list_tenants(cluster: TheCluster, caller: TheCaller, name: str | None 
     for workload_id in view.waiting_of.groups:
         levels = lineage(workload_id.rpartition("/")[0])
         waiting.update(dict.fromkeys(levels, view.waiting_of.count(workload_id)))
-    return [_row(view, each, waiting[each]) for each in _in_tree_order(names)]
+    return [_row(view, each, waiting[each], seen) for each in _in_tree_order(names)]
 
 
 @router.delete("/tenants/{name:path}")

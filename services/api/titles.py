@@ -83,7 +83,7 @@ _ROUTES = {
         GET /v1/ca getCa Fetch the CA's certificate
     """,
     "cluster": """
-        GET /healthz getHealth Say that the api runs
+        GET /healthz getHealth Say what of the control plane does not work
         GET /metrics getMetrics Scrape metrics
         GET /v1/openapi.json getOpenApi Fetch this document
         GET /v1/services listServices List the copies of each service

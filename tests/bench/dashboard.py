@@ -1,6 +1,7 @@
 """What the dashboard costs the api and the browser on a large fleet, which exists only in memory."""
 
 import contextlib
+import math
 import random
 import statistics
 import threading
@@ -82,13 +83,15 @@ def served(world):
         view=world.view,
         settings=world.settings,
         keys=SimpleNamespace(admin_token=TOKEN),
-        follower=SimpleNamespace(catch_up=catch_up),
+        follower=SimpleNamespace(catch_up=catch_up, failing=False, current_at_s=math.inf),
+        bus=SimpleNamespace(connected=True),
         ledger=SimpleNamespace(entries_between=entries_between),
     )
     cluster, port = Cluster(runtime), free_port()
-    server = uvicorn.Server(
-        uvicorn.Config(build_app(cluster), LOOPBACK, port, lifespan="off", log_level="error")
-    )
+    app = build_app(cluster)
+    # There are no services to hear.
+    app.state.services.reconnected(math.inf)
+    server = uvicorn.Server(uvicorn.Config(app, LOOPBACK, port, lifespan="off", log_level="error"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

@@ -18,7 +18,8 @@ def show_services(services: list[ServiceRow]) -> None:
             rounded_amount(service["usage"], "cpu"),
             rounded_amount(service["usage"], "memory"),
             service["started_at"] and age(service["started_at"]),
+            service.get("reason"),
         )
         for service in services
     ]
-    say_table(headings, rows)
+    say_table((*headings, "REASON"), rows)

@@ -14,6 +14,15 @@ def _amounts(amounts: Mapping[str, float]) -> str:
     return ",".join(f"{resource}={rounded_amount(amounts, resource)}" for resource in amounts)
 
 
+def _limits(tenant: TenantRow) -> str:
+    """Its own, and then those that it shares, each with the tenant above that has it."""
+    limits = [_amounts(tenant["limit"])]
+    for above in tenant.get("limits_above", ()):
+        resource, amount = above["resource"], above["amount"]
+        limits.append(f"{resource if amount is None else _amounts({resource: amount})}@{above['tenant']}")
+    return ",".join(filter(None, limits))
+
+
 def show_tenants(tenants: list[TenantRow]) -> None:
     top = min((tenant["name"].count("/") for tenant in tenants), default=0)
     rows = [
@@ -22,7 +31,7 @@ def show_tenants(tenants: list[TenantRow]) -> None:
             f"{tenant['weight']:.10g}",
             f"{tenant['share']:.3f}",
             _amounts(tenant["guarantee"]),
-            _amounts(tenant["limit"]),
+            _limits(tenant),
             _amounts({resource: amount for resource, amount in tenant["booked"].items() if amount}),
             tenant["waiting"],
         )

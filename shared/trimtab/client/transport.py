@@ -15,8 +15,18 @@ from urllib.parse import urlencode, urlsplit
 
 from ..bus.trust import read_ca, trusting
 from ..local.folder import default_folder, read_access, read_ca_file
-from ..model.errors import ALARM_HEADER, BadInput, Conflict, Denied, NotFound, TrimtabError, Unavailable
+from ..model.errors import (
+    ALARM_HEADER,
+    OUTAGES_HEADER,
+    BadInput,
+    Conflict,
+    Denied,
+    NotFound,
+    TrimtabError,
+    Unavailable,
+)
 from ..model.hosts import is_loopback
+from ..model.listings import Outage
 from . import logins
 
 _ERRORS: dict[int, type[TrimtabError]] = {
@@ -89,16 +99,21 @@ def checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
-@functools.lru_cache(maxsize=16)
-def _warn_once(alarm: str) -> None:
+def _warn(text: str) -> None:
     """In a program that has not set logging up, as the commands have not, it goes to standard error."""
     import logging
 
+    logging.getLogger("trimtab.client").warning(
+        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _warn_once(alarm: str) -> None:
     with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):
         said = json.loads(alarm)
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(said["since"]))
-        reason = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(said["reason"]))
-        logging.getLogger("trimtab.client").warning("emergency since %s: %s", since, reason)
+        _warn(f"emergency since {since}: {said['reason']}")
 
 
 class Transport:
@@ -106,6 +121,8 @@ class Transport:
         if not (token.isascii() and token.isprintable()):
             raise BadInput("the token holds characters that no token has")
         self.url, self._token = url.rstrip("/"), token
+        # As of the last answer.
+        self.outages: list[Outage] = []
         # Gives the span that a request should continue.
         self.traceparent: Callable[[], str] = lambda: os.environ.get("TRACEPARENT", "")
         # It has no handler for redirects, which could carry the token elsewhere.
@@ -159,6 +176,7 @@ class Transport:
                 status, content = response.status, response.read()
                 if alarm := response.headers.get(ALARM_HEADER):
                     _warn_once(alarm)
+                self._note_outages(response.headers.get(OUTAGES_HEADER, "[]"))
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)
             if isinstance(reason, ssl.SSLCertVerificationError):
@@ -169,6 +187,15 @@ class Transport:
             cause = getattr(reason, "strerror", None) or reason
             raise Unavailable(f"no answer from the api at {self.url} ({cause}); is the cluster up?") from None
         return status, content
+
+    def _note_outages(self, header: str) -> None:
+        """Each is told when it begins, and not again with every answer."""
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            told, now = {outage["reason"] for outage in self.outages}, json.loads(header)
+            news = [outage["reason"] for outage in now if outage["reason"] not in told]
+            self.outages = now
+            for reason in news:
+                _warn(f"warning: {reason}")
 
     def _decode(self, status: int, content: bytes) -> Any:
         """Raises the error that the answer holds, if it is one."""

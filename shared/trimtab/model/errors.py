@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 # During an emergency, the api says so in this header of its answers.
 ALARM_HEADER = "Trimtab-Emergency"
+# And in this one, which parts of the control plane do not work.
+OUTAGES_HEADER = "Trimtab-Outages"
 
 
 class TrimtabError(Exception):

@@ -35,10 +35,12 @@ ServiceState = Literal["leading", "standby", "serving", "down", "unknown"]
 
 
 class ServiceRow(TypedDict):
-    """One copy of a service. If none is heard, all but `name` and `state` is empty."""
+    """One copy of a service. If none is heard, all but `name`, `state` and `reason` is empty."""
 
     name: str
     state: ServiceState
+    # What is wrong with it, if anything.
+    reason: str
     # Its host's name and its pid.
     process: str | None
     version: str | None
@@ -50,6 +52,18 @@ class ServiceRow(TypedDict):
     refusals: int | None
     malformed: int | None
     usage: dict[str, int | float]
+
+
+class Outage(TypedDict):
+    """A part of the control plane that does not work."""
+
+    # `nats`, `redis`, or a service's name.
+    part: str
+    # `down`, `silent`, `cut_off`, `no_leader` or `no_writes`.
+    code: str
+    # The nodes cannot be seen, so listings may be out of date. Otherwise they are true, and work is held up.
+    stale: bool
+    reason: str
 
 
 class VolumeRow(TypedDict):
@@ -86,6 +100,13 @@ class PoolRow(TypedDict):
     options: dict[str, str] | None
 
 
+class LimitAbove(TypedDict):
+    tenant: str
+    resource: str
+    # None for a token that does not see that tenant.
+    amount: int | float | None
+
+
 class TenantRow(TypedDict):
     # The full path.
     name: str
@@ -96,6 +117,8 @@ class TenantRow(TypedDict):
     share: float
     guarantee: dict[str, int | float]
     limit: dict[str, int | float]
+    # The limits of the tenants above it, which hold its work too.
+    limits_above: list[LimitAbove]
     # These two take in all tenants below it. `booked` includes offers, and `waiting` counts replicas.
     booked: dict[str, int | float]
     waiting: int

@@ -26,6 +26,8 @@ class Vitals(Message):
     takes_lease: bool = False
     # Set while it leads.
     fencing_token: Count | None = None
+    # Redis did not take its last request for the lease, so it can commit nothing either.
+    cut_off: bool = False
     revision: Count
     # Each is an upper bound in seconds, and how many decisions took no longer.
     decisions_within: list[tuple[Measure, Count]] = Field(default=[], max_length=64)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from nats.aio.msg import Msg
 
@@ -26,6 +27,8 @@ class Follower:
         self.view = view
         # Each is set whenever the view moves.
         self.wakers: set[asyncio.Event] = set()
+        # When it last caught up, on the monotonic clock, and whether an attempt has failed since.
+        self.current_at_s, self.failing = time.monotonic(), False
         self._ledger, self._bus = ledger, bus
         self._parts: list[codec.Event] = []
         self._behind = asyncio.Event()
@@ -34,15 +37,13 @@ class Follower:
     async def run(self) -> None:
         await self._bus.subscribe(subjects.OPERATIONS, self._receive)
         self._bus.on_reconnect.append(self._behind.set)
-        complained = False
         while True:
             try:
                 await self.catch_up()
-                complained = False
             except Unavailable as error:
-                if not complained:
+                if not self.failing:
                     log.warning("%s", error)
-                complained = True
+                self.failing = True
             await wait_for_event(self._behind, _POLL_S)
 
     def offer(self, entry: Entry) -> bool:
@@ -61,11 +62,12 @@ class Follower:
                     for entry in entries:
                         self.offer(entry)
                     if len(entries) < _PAGE:
-                        return
+                        break
             except LogGap as gap:
                 log.warning("%s; reading the whole ledger again", gap)
                 self.view = View(await self._ledger.snapshot(with_counters=False))
                 self._wake()
+            self.current_at_s, self.failing = time.monotonic(), False
 
     def _wake(self) -> None:
         for waker in self.wakers:

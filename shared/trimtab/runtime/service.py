@@ -108,13 +108,12 @@ class Runtime:
 
     async def lead(self, work: Work) -> None:
         """Runs `work` whenever this copy holds the service's lease, from its start each time."""
-        holder, duration_s = secrets.token_hex(6), self.settings.ledger.lease
-        standing_by = False
+        holder, standing_by = secrets.token_hex(6), False
         try:
             while True:
                 self.meter.leads(None)
                 with contextlib.suppress(Unavailable, Deposed):
-                    if lease := await self.ledger.acquire(self.name, holder, duration_s):
+                    if lease := await self._acquire(holder):
                         self._lease, standing_by = lease, False
                         await self.follower.catch_up()
                         log.info("leading, with fencing token %d", lease.token)
@@ -133,11 +132,21 @@ class Runtime:
         """For acts outside the ledger, which no commit fences. Waits for Redis, and may raise Deposed."""
         while lease := self._lease:
             with contextlib.suppress(Unavailable):
-                if await self.ledger.acquire(lease.name, lease.holder, self.settings.ledger.lease) == lease:
+                if await self._acquire(lease.holder) == lease:
                     return
                 break
             await asyncio.sleep(RETRY_S)
         raise Deposed("another copy has taken over")
+
+    async def _acquire(self, holder: str) -> Lease | None:
+        """It is a write that even an idle service makes, so it shows whether a commit could be made."""
+        try:
+            lease = await self.ledger.acquire(self.name, holder, self.settings.ledger.lease)
+        except Unavailable:
+            self.meter.reached_ledger(False)
+            raise
+        self.meter.reached_ledger(True)
+        return lease
 
     async def _keep(self, lease: Lease) -> None:
         """Returns when the lease is lost. While Redis is away nobody else can take it, so work goes on."""
@@ -145,7 +154,7 @@ class Runtime:
         while True:
             await asyncio.sleep(duration_s / 3)
             with contextlib.suppress(Unavailable):
-                if await self.ledger.acquire(lease.name, lease.holder, duration_s) != lease:
+                if await self._acquire(lease.holder) != lease:
                     log.warning("another copy has taken over")
                     return
 

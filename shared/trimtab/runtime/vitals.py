@@ -28,7 +28,7 @@ class Meter:
         self._service, self._bus, self._revision = service, bus, revision
         self._process, self._version = f"{socket.gethostname()}:{os.getpid()}", version("trimtab")
         self._started_at = time.time()
-        self._takes_lease = False
+        self._takes_lease = self._cut_off = False
         self._fencing_token: int | None = None
         # The last bucket has no bound.
         self._decisions, self._deciding_s = [0] * (len(DECISION_BOUNDS_S) + 1), 0.0
@@ -44,6 +44,11 @@ class Meter:
             self._takes_lease, self._fencing_token = True, fencing_token
             self._due.set()
 
+    def reached_ledger(self, reached: bool) -> None:
+        if self._cut_off == reached:
+            self._cut_off = not reached
+            self._due.set()
+
     def read(self, leaving: bool = False) -> Vitals:
         return Vitals(
             service=self._service,
@@ -53,6 +58,7 @@ class Meter:
             leaving=leaving,
             takes_lease=self._takes_lease,
             fencing_token=self._fencing_token,
+            cut_off=self._cut_off,
             revision=self._revision(),
             decisions_within=list(zip(DECISION_BOUNDS_S, accumulate(self._decisions), strict=False)),
             decisions=sum(self._decisions),

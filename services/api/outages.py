@@ -1,0 +1,86 @@
+"""Which parts of the control plane do not work, and what that means for the api's answers."""
+
+from collections.abc import Iterator
+
+from trimtab.model.listings import Outage, ServiceState
+from trimtab.runtime.registry import CONTROL_PLANE
+from trimtab.runtime.service import Runtime
+
+from .services import Copy, Services
+
+# The follower asks every second.
+_LEDGER_SILENT_S = 3.0
+
+_BLIND = "Trimtab cannot see the nodes: what is shown may be stale, and nothing is started, moved or replaced"
+_WITHOUT = {
+    "registrar": _BLIND,
+    "scaler": "no replica is created or replaced, and rollouts stand still",
+    "allocator": "no waiting replica is placed",
+    "evictor": "moves, drains and rollouts stand still",
+    "rebalancer": "no overloaded node is relieved",
+    "garbage-collector": "finished work is not collected",
+}
+_SERVICE_FAULTS = {
+    "down": "is down or hung",
+    "silent": "is down or hung",
+    "cut_off": "cannot write to Redis",
+    "no_leader": "has no copy that leads",
+}
+_SERVER_FAULTS = {
+    ("nats", "down"): "NATS is down or hung",
+    ("nats", "silent"): "NATS delivers nothing",
+    ("redis", "down"): "the ledger is not available: Redis is down or hung",
+    ("redis", "no_writes"): "the ledger is not available: Redis takes no writes",
+}
+
+_Roll = list[tuple[str, ServiceState, Copy | None]]
+
+
+def outages(runtime: Runtime, services: Services, now_s: float) -> list[Outage]:
+    """Causes alone: no service is blamed for what Redis or NATS does to it. It asks no server."""
+    roll = services.roll(now_s) if runtime.bus.connected and services.has_listened(now_s) else []
+    if faults := list(_faults_of_servers(runtime, roll, now_s)):
+        return [
+            {
+                "part": part,
+                "code": code,
+                "stale": True,
+                "reason": f"{_SERVER_FAULTS[part, code]}, so {_BLIND}",
+            }
+            for part, code in faults
+        ]
+    return [
+        {
+            "part": name,
+            "code": code,
+            "stale": name == "registrar",
+            "reason": f"the {name} {_SERVICE_FAULTS[code]}, so {_WITHOUT[name]}",
+        }
+        for name in CONTROL_PLANE
+        if roll and name in _WITHOUT and (code := _fault_of_service(name, roll, now_s))
+    ]
+
+
+def _faults_of_servers(runtime: Runtime, roll: _Roll, now_s: float) -> Iterator[tuple[str, str]]:
+    heard = [copy.vitals for _, _, copy in roll if copy and not copy.is_overdue(now_s)]
+    if not runtime.bus.connected:
+        yield "nats", "down"
+    elif roll and not heard:
+        # Not even this api's own vitals have come back to it.
+        yield "nats", "silent"
+    writers = [vitals for vitals in heard if vitals.takes_lease]
+    if runtime.follower.failing or now_s - runtime.follower.current_at_s > _LEDGER_SILENT_S:
+        yield "redis", "down"
+    elif len(writers) > 1 and all(vitals.cut_off for vitals in writers):
+        yield "redis", "no_writes"
+
+
+def _fault_of_service(name: str, roll: _Roll, now_s: float) -> str | None:
+    copies = [(state, copy) for each, state, copy in roll if each == name and copy]
+    if not (working := [copy for state, copy in copies if state != "standby"]):
+        if not copies:
+            return "down"
+        return "cut_off" if all(copy.vitals.cut_off for _, copy in copies) else "no_leader"
+    if all(copy.is_overdue(now_s) for copy in working):
+        return "silent"
+    return "cut_off" if all(copy.vitals.cut_off for copy in working) else None
