@@ -33,13 +33,24 @@ WORKLOAD = {
     "placement.spread": "A label, or node, to spread replicas over. A preference.",
     "placement.max_per_node": "The most replicas on one node.",
     "placement.together": "Prefer nodes that run the tenant's other members of this group.",
-    "health": "One check: http, tcp or command. Without any, alive is healthy.",
-    "health.http": "A path to request, such as /healthz.",
-    "health.port": "The name of the port for http. By default the only port, or the one called http.",
-    "health.tcp": "The name of a port that must accept connections.",
-    "health.command": "A command that must exit with status 0.",
-    "health.interval": "The pause between checks.",
-    "health.timeout": "How long one check may take.",
+    "health": "One check, whose failure restarts a replica: http, tcp or command.",
+    "ready": "One check, whose failure only withdraws a replica's endpoints: http, tcp or command.",
+    **{
+        f"{check}.{field}": meaning
+        for check in ("health", "ready")
+        for field, meaning in {
+            "http": "A path to request, such as /healthz.",
+            "port": "The name of the port for http. By default the only port, or the one called http.",
+            "host": "The Host header for http. By default the first route's host.",
+            "headers": "More headers for http, sent as they are written.",
+            "tcp": "The name of a port that must accept connections.",
+            "command": "A command that must exit with status 0.",
+            "interval": "The pause between checks.",
+            "timeout": "How long one check may take.",
+        }.items()
+    },
+    "ready.failures": "How many failures in a row withdraw a replica.",
+    "ready.start_within": "How long a replica has for its first pass before its workload is degraded.",
     "health.failures": "How many failures in a row restart a replica.",
     "health.start_within": "How long a replica has for its first pass.",
     "health.silent_for": "Restarts a replica that has written nothing for this long.",

@@ -14,8 +14,11 @@ DOCUMENT_LEVEL = 1
 ADDED_AT = {
     "container": 1,
     "disruption.signal": 1,
+    "health.headers": 1,
+    "health.host": 1,
     "limits.open_files": 1,
     "limits.processes": 1,
+    "ready": 1,
     "scratch": 1,
 }
 _SECTIONS = {path.partition(".")[0] for path in ADDED_AT}

@@ -18,10 +18,12 @@ from .image_volumes import MAX_IMAGE_VOLUMES
 from .names import DEFAULT_TENANT, DottedName, Name, TenantPath
 from .provisions import Artifact, Directory, Mount, Neighbour, Place, User, VolumeSpec, connect_variable
 from .spec_sections import (
+    Check,
     Disruption,
     Health,
     Placement,
     Port,
+    Ready,
     Route,
     SlotSpec,
     Text,
@@ -96,6 +98,7 @@ class WorkloadSpec(Strict):
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 50
     placement: Placement = Placement()
     health: Health | None = None
+    ready: Ready | None = None
     routes: list[Route] = []
     autoscale: Autoscale | None = None
     update: Update = Update()
@@ -211,8 +214,9 @@ class WorkloadSpec(Strict):
     @model_validator(mode="after")
     def _ports_are_declared(self) -> Self:
         users: dict[tuple[str | int, ...], str | None] = {}
-        if self.health and (self.health.http or self.health.tcp):
-            users["health", "tcp" if self.health.tcp else "port"] = self.health.tcp or self.health.port
+        for field, check in self.checks.items():
+            if check.http or check.tcp:
+                users[field, "tcp" if check.tcp else "port"] = check.tcp or check.port
         users |= {("routes", number, "port"): route.port for number, route in enumerate(self.routes)}
         for path, name in users.items():
             if not self.ports:
@@ -325,12 +329,23 @@ class WorkloadSpec(Strict):
         return self.pins or self.move == "stop-first"
 
     @property
+    def checks(self) -> dict[str, Check]:
+        """Those that it has, by their fields."""
+        return {field: check for field, check in (("health", self.health), ("ready", self.ready)) if check}
+
+    @property
+    def route_host(self) -> str:
+        """The Host of an HTTP check that gives none."""
+        return next((route.host for route in self.routes if route.host), "")
+
+    @property
     def probe(self) -> tuple[object, ...]:
-        """What its health check asks, without how often or how patiently."""
-        health = self.health
-        if health and health.http:
-            return "http", self.port_named(health.port), health.http
-        return (health.tcp, health.command) if health and (health.tcp or health.command) else ()
+        """What its checks ask, without how often or how patiently."""
+        return tuple(
+            (field, c.http, c.http and self.port_named(c.port), c.host, c.headers, c.tcp, c.command)
+            for field, c in self.checks.items()
+            if c.kinds
+        )
 
     @property
     def secret_names(self) -> set[str]:

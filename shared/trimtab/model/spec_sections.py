@@ -50,6 +50,33 @@ def _host(name: str) -> str:
     return name.lower()
 
 
+def _host_header(text: str) -> str:
+    if not re.fullmatch(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?", text):
+        raise ValueError(f"{text!r:.80} is not a Host header: write it like tv.example.com, with no scheme")
+    return text
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    seen = set()
+    for name, value in headers.items():
+        if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}", name):
+            raise BadEntries({name: f"{name!r:.80} cannot name a header"})
+        if name.lower() == "host":
+            raise BadEntries({name: "give this as the check's `host`"})
+        if name.lower() in ("connection", "content-length", "transfer-encoding"):
+            raise BadEntries({name: "a check is one request with no body, so this cannot be set"})
+        if name.lower() in seen:
+            raise BadEntries({name: "this header is given twice"})
+        if not re.fullmatch(r"[ -~]{0,2048}", value):
+            raise BadEntries({name: "expected one line of up to 2048 ASCII characters"})
+        if "${" in value:
+            raise BadEntries(
+                {name: "a header is sent as it is written; a `command` check can read variables"}
+            )
+        seen.add(name.lower())
+    return headers
+
+
 Text = Annotated[str, AfterValidator(_no_nul)]
 Variable = Annotated[str, AfterValidator(_variable)]
 PortNumber = Annotated[int, Field(ge=1, le=65535)]
@@ -104,31 +131,58 @@ class Disruption(Strict):
         return self
 
 
-class Health(Strict):
-    """Exactly one of `http` (a path), `tcp` (a port's name) and `command`; or `silent_for`, or both."""
+class Check(Strict):
+    """One of `http` (a path), `tcp` (a port's name) and `command`."""
 
     http: Annotated[str, AfterValidator(_path)] | None = None
     port: Name | None = None
+    # Unset, it is WorkloadSpec.route_host, or else the replica's address.
+    host: Annotated[str, AfterValidator(_host_header)] | None = None
+    headers: Annotated[dict[str, str], Field(max_length=32), AfterValidator(_headers)] = {}
     tcp: Name | None = None
     command: Text | Annotated[list[Text], Field(min_length=1)] | None = None
     interval: Annotated[Duration, Field(gt=0)] = 1.0
     timeout: Annotated[Duration, Field(gt=0)] = 2.0
     failures: Annotated[int, Field(ge=1)] = 3
     start_within: Duration = 60.0
-    # It is restarted once it has written nothing to its log for this long.
-    silent_for: Annotated[Duration, Field(gt=0)] | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in ("http", "tcp", "command") if getattr(self, kind) is not None]
 
     @model_validator(mode="after")
     def _one_check(self) -> Self:
-        given = [kind for kind in ("http", "tcp", "command") if getattr(self, kind) is not None]
-        if not given and self.silent_for is None:
-            raise ValueError("give one of http, tcp, command and silent_for")
-        if len(given) > 1:
+        if len(given := self.kinds) > 1:
             raise BadEntries({given[1]: f"a check is of one kind, and this one has {given[0]} too"})
         if self.command is not None and is_blank(self.command):
             raise BadEntries({"command": "the command is empty"})
         if self.port and not self.http:
             raise BadEntries({"port": "this goes with http; a TCP check names its port as `tcp: NAME`"})
+        if (self.host or self.headers) and not self.http:
+            raise BadEntries({"host" if self.host else "headers": "this goes with http"})
+        return self
+
+
+class Health(Check):
+    """Failing it restarts the replica. It may have `silent_for` in place of a check, or beside one."""
+
+    # It is restarted once it has written nothing to its log for this long.
+    silent_for: Annotated[Duration, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not self.kinds and self.silent_for is None:
+            raise ValueError("give one of http, tcp, command and silent_for")
+        return self
+
+
+class Ready(Check):
+    """Failing it only withdraws the replica's endpoints."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not self.kinds:
+            raise ValueError("give one of http, tcp and command")
         return self
 
 

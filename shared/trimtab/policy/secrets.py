@@ -88,9 +88,9 @@ def _refuse_in_command_line(spec: WorkloadSpec) -> None:
 
 def _expanded_words(spec: WorkloadSpec) -> Iterator[tuple[str, str]]:
     """All but a shell's script, which reads the variables for itself."""
-    check = spec.health.command if spec.health else None
+    checks = ((f"{field}.command", check.command) for field, check in spec.checks.items())
     before = ""
-    for field, words in (("command", spec.command), ("args", spec.args), ("health.command", check)):
+    for field, words in (("command", spec.command), ("args", spec.args), *checks):
         for number, word in enumerate(words if isinstance(words, list) else ()):
             if not _SHELLS_SCRIPT_FOLLOWS.fullmatch(before):
                 yield f"{field}[{number}]", word
