@@ -36,6 +36,8 @@ x-service-settings: &service-settings
   TRIMTAB_CLUSTER__KEYS: /etc/trimtab/keys/cluster
   TRIMTAB_REDIS__URL: rediss://redis:6379
   TRIMTAB_NATS__URL: tls://nats:4222
+  # The engine keeps all volumes on one disk.
+  TRIMTAB_NATS__DISK: /etc/trimtab/keys
   # What .env may hold for commands on the host stays there.
   TRIMTAB_DIR: ""
   TRIMTAB_URL: ""

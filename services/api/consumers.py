@@ -16,6 +16,7 @@ from trimtab.bus.connection import Bus
 from trimtab.bus.streams import ensure_stream
 from trimtab.model.errors import Conflict, Unavailable
 from trimtab.model.messages import Message, Position
+from trimtab.model.settings import NatsSettings
 from trimtab.model.subscriptions import ACK_WAIT_S, Consumer, ConsumerRow, DeadLetter, Pattern, Start
 
 _CONSUMERS_PER_SCOPE = 256
@@ -144,11 +145,11 @@ class Consumers:
             with self._reaching(), contextlib.suppress(NotFoundError):
                 await self._jetstream.delete_consumer(subjects.STREAM, row.name)
 
-    async def bury(self, subject: str, letter: DeadLetter, replicas: int) -> None:
+    async def bury(self, subject: str, letter: DeadLetter, settings: NatsSettings) -> None:
         # The same on a repeated request, so that one message makes one letter.
         identity = _digest(f"{subject} {letter.handler} {letter.sequence} {letter.body}")
         with self._reaching():
-            await ensure_stream(self._jetstream, _DEAD_LETTERS, replicas)
+            await ensure_stream(self._jetstream, _DEAD_LETTERS, settings)
             body = letter.model_dump_json().encode()
             while len(body) >= self._bus.client.max_payload - 1024:
                 # Control characters grow sixfold in JSON.

@@ -45,6 +45,7 @@ from . import (
     workloads,
 )
 from .cluster import Cluster
+from .event_probe import EventProbe
 from .failures import answer_failures
 from .gate import Gate
 from .metrics import route as metrics
@@ -93,6 +94,7 @@ def build_app(cluster: Cluster) -> FastAPI:
     app = routed_app()
     app.state.cluster, app.state.ca = cluster, ca_certificate(cluster.runtime.settings)
     app.state.services, app.state.exporter = services.Services(cluster.runtime), metrics.Exporter()
+    app.state.event_probe = EventProbe(cluster.runtime.bus)
     answer_failures(app)
     app.add_middleware(Gate, cluster=cluster)
     app.add_middleware(dashboard.Assets)
@@ -142,7 +144,12 @@ async def _answer_requests(runtime: Runtime) -> None:
     with _listen(runtime.settings.api.host, runtime.settings.api.port) as listener:
         serving = asyncio.ensure_future(server.serve([listener]))
         try:
-            await run_together(_until_done(serving), app.state.exporter.count(runtime), keep_sealed(runtime))
+            await run_together(
+                _until_done(serving),
+                app.state.exporter.count(runtime),
+                keep_sealed(runtime),
+                app.state.event_probe.run(),
+            )
         finally:
             cluster.close()
             server.should_exit = True

@@ -145,7 +145,7 @@ async def add_dead_letter(name: Name, letter: DeadLetter, cluster: TheCluster, c
     if not any((row.scope, row.subscriber) == (caller.scope, name) for row in await consumers.rows()):
         raise NotFound(f"there is no subscriber {name} in this token's scope")
     await consumers.bury(
-        subjects.dead_letters(owner_of(caller.scope), name), letter, cluster.runtime.settings.nats.replicas
+        subjects.dead_letters(owner_of(caller.scope), name), letter, cluster.runtime.settings.nats
     )
 
 

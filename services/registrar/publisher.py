@@ -1,20 +1,23 @@
 """Publishes the ledger's log, in order, as operation events. JetStream keeps them for durable subscribers."""
 
 import asyncio
+import contextlib
 import logging
 import time
 
 import nats.errors
+from nats.aio.msg import Msg
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 from opentelemetry.trace import SpanKind
 
 from trimtab.bus import subjects
-from trimtab.bus.streams import ensure_stream
+from trimtab.bus.streams import ensure_stream, store_pulse
 from trimtab.ledger import codec
 from trimtab.ledger.transaction import Entry, LogGap
 from trimtab.model.errors import Unavailable
 from trimtab.model.messages import OperationEvent, Position
+from trimtab.model.pulse import PulseReply
 from trimtab.runtime.service import RETRY_S, Runtime
 from trimtab.runtime.tracing import messaging
 
@@ -33,15 +36,26 @@ _CATCH_UP_S = 1.0
 _AWAITED_TOGETHER = 128
 
 
+def _words(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "NATS does not answer for it"
+    if isinstance(error, APIError):
+        return error.description or "NATS has turned JetStream off, as it does when its disk is full"
+    return str(error) or type(error).__name__
+
+
 class Publisher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._stream = runtime.bus.client.jetstream(timeout=2)
         self._published: Position | None = None
+        # The stream's number for the latest event that it is known to hold.
+        self._sequence = 0
         self._reconnected = False
         self._complaint = ""
 
     async def run(self) -> None:
+        unsubscribe = await self._runtime.bus.subscribe(subjects.PULSE, self._answer_pulse)
         self._runtime.bus.on_reconnect.append(self._doubt_stream)
         try:
             while True:
@@ -51,12 +65,13 @@ class Publisher:
                     log.warning("%s; publishing goes on from what it holds", gap)
                     self._published = None
                 except (Unavailable, OSError, nats.errors.Error) as error:
-                    if self._complaint != (complaint := str(error) or type(error).__name__):
+                    if self._complaint != (complaint := _words(error)):
                         log.warning("publishing waits: %s", complaint)
                     self._complaint = complaint
                 await asyncio.sleep(RETRY_S)
         finally:
             self._runtime.bus.on_reconnect.remove(self._doubt_stream)
+            await unsubscribe()
 
     async def let_catch_up(self) -> None:
         """Waits a moment if it is far behind. Every service hears late of what is committed meanwhile."""
@@ -65,6 +80,19 @@ class Publisher:
             if self._runtime.view.position.revision - self._published.revision <= _PAGE:
                 return
             await asyncio.sleep(0.01)
+
+    async def _answer_pulse(self, asked: Msg) -> None:
+        """Also keeps the stream there, and fitted to its disk, while nothing is published."""
+        settings, expected = self._runtime.settings.nats, self._sequence
+        try:
+            if (await ensure_stream(self._stream, _STREAM, settings)).state.last_seq < expected:
+                self._doubt_stream()
+            await store_pulse(self._stream, settings)
+            fault = self._complaint
+        except (Unavailable, OSError, nats.errors.Error) as error:
+            fault = _words(error)
+        with contextlib.suppress(OSError, nats.errors.Error):
+            await asked.respond(PulseReply(fault=fault).model_dump_json().encode())
 
     def _doubt_stream(self) -> None:
         self._reconnected = True
@@ -76,6 +104,7 @@ class Publisher:
         while not self._reconnected:
             entries = await ledger.entries_after(position, _PAGE)
             if not entries:
+                self._complaint = ""
                 await ledger.wait_beyond(position)
                 continue
             for entry in entries:
@@ -105,9 +134,8 @@ class Publisher:
         return head
 
     async def _last_stored(self) -> OperationEvent | None:
-        last = (
-            await ensure_stream(self._stream, _STREAM, self._runtime.settings.nats.replicas)
-        ).state.last_seq
+        info = await ensure_stream(self._stream, _STREAM, self._runtime.settings.nats)
+        last = self._sequence = info.state.last_seq
         try:
             return (
                 OperationEvent.model_validate_json(
@@ -136,7 +164,8 @@ class Publisher:
         )
         subject = subjects.operation(event.kind, event.state, event.tenant)
         sent_ns = time.time_ns()
-        await self._stream.publish(subject, codec.encode(event), headers=headers)
+        stored = await self._stream.publish(subject, codec.encode(event), headers=headers)
+        self._sequence = max(self._sequence, stored.seq)
         if event.traceparent:
             sent = messaging("send", subject) | {"messaging.message.id": event.id}
             name = f"publish {event.kind}.{event.state}"

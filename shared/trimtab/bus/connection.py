@@ -104,6 +104,19 @@ class Bus:
     def connected(self) -> bool:
         return self.client.is_connected
 
+    async def answers(self, timeout_s: float) -> bool:
+        """Whether a message gets through the server and back. One that hangs keeps its connections."""
+        try:
+            inbox = await self.client.subscribe(self.client.new_inbox())
+            try:
+                await self.client.publish(inbox.subject)
+                await inbox.next_msg(timeout_s)
+            finally:
+                await inbox.unsubscribe()
+        except (OSError, nats.errors.Error):
+            return False
+        return True
+
     async def send(self, subject: str, message: Message, traceparent: str = "") -> bool:
         """Publishes at most once. Offline it drops the message, which would be stale by the time it went."""
         return await self.send_encoded(subject, message.model_dump_json().encode(), traceparent)

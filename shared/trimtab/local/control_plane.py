@@ -130,6 +130,7 @@ class ControlPlane:
             "cluster.keys": str(self.keys.folder),
             "redis.url": f"redis://{LOOPBACK}:{self._ports['redis']}",
             "nats.url": self.nats_url,
+            "nats.disk": str(self._folder / "nats"),
             "api.port": str(self._ports["api"]),
         }
         if self._exposure:

@@ -19,7 +19,7 @@ _DECIDED_BY_BOTH = {
     **dict.fromkeys(
         ("redis.url", "redis.sentinels", "redis.primary", "redis.replicas"), "it starts its own Redis"
     ),
-    **dict.fromkeys(("nats.url", "nats.replicas"), "it starts its own NATS"),
+    **dict.fromkeys(("nats.url", "nats.replicas", "nats.disk"), "it starts its own NATS"),
     "scaler.pools_dir": "its pools live in its folder (--dir)",
     "scaler.local_api": "it starts its own api",
 }

@@ -63,7 +63,9 @@ def nats_conf(
     """The text of nats.conf. Paths are as the server sees them."""
     lines = [
         f'listen: "{host_and_port(_checked_bind("NATS", bind, tls), port)}"',
-        f"jetstream {{ store_dir: {quoted(data)} }}",
+        # More than the streams ever take. Left to itself, NATS goes by the space that is free at its
+        # start, and does not load a stream whose size is over that.
+        f"jetstream {{ store_dir: {quoted(data)}, max_file_store: 8GB }}",
         f'operator: "{keys.operator_jwt}"',
         # Unlike the memory resolver, this one takes a changed account JWT while it runs.
         f"resolver {{ type: full, dir: {quoted(data / 'accounts')} }}",

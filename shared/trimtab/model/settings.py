@@ -42,6 +42,9 @@ class NatsSettings(Strict):
     replicas: int = Field(
         default=1, ge=1, le=5, description="Servers of a NATS cluster that keep each event."
     )
+    disk: Path | None = Field(
+        default=None, description="A folder on the disk that NATS writes to. The streams are sized to fit it."
+    )
 
 
 class ApiSettings(Strict):
