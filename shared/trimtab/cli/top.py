@@ -50,7 +50,9 @@ def top(
 
 def _watch(client: Client, kinds: tuple[str, ...], limit: int | None, interval_s: float) -> None:
     def ask() -> Top:
-        return client.top(limit or max(1, (shutil.get_terminal_size().lines - _OTHER_LINES) // len(kinds)))
+        # A warning may fold.
+        room = shutil.get_terminal_size().lines - _OTHER_LINES - 3 * len(client.outages)
+        return client.top(limit or max(1, room // len(kinds)))
 
     loads, note = ask(), ""
     print(_OWN_SCREEN, end="")
@@ -58,6 +60,8 @@ def _watch(client: Client, kinds: tuple[str, ...], limit: int | None, interval_s
         while True:
             print(_CLEAR, end="")
             say(note or f"{time.strftime('%H:%M:%S')}  Ctrl-C ends this.")
+            # What the client said of them has been cleared away with the screen.
+            say(*(f"warning: {outage['reason']}" for outage in client.outages))
             _show(loads, kinds)
             time.sleep(interval_s)
             try:

@@ -136,9 +136,19 @@ def wait_for(
         rows = client.workloads(next(iter(workloads)) if len(workloads) == 1 else None) if workloads else []
         by_id = {f"{row['tenant']}/{row['name']}": row for row in rows}
         by_name = {row["name"]: row for row in client.pools()} if pools else {}
-        return {name: _of_pool(name, by_name.get(name), version) for name, version in pools.items()} | {
+        seen = {name: _of_pool(name, by_name.get(name), version) for name, version in pools.items()} | {
             name: _of_workload(name, by_id.get(name), version) for name, version in workloads.items()
         }
+        if any(outage["stale"] for outage in client.outages):
+            # What has ended stays so, but what was running may have died unseen.
+            ended = {
+                *(pools.keys() - by_name),
+                *(id for id, row in by_id.items() if row["status"] == "complete"),
+            }
+            for name in seen.keys() - ended:
+                if seen[name].outcome == "succeeded":
+                    seen[name] = _Progress(f"{seen[name].line}, when the nodes were last seen", None)
+        return seen
 
     waiting = dict.fromkeys((*pools, *workloads), "")
     for now in poll(look, timeout_s):
@@ -152,9 +162,13 @@ def wait_for(
                 del waiting[name]
         if not waiting:
             return
-    raise TrimtabError(
-        "\n".join(f"timed out after {timeout_s:g}s: {now[name].with_pointer}" for name in waiting)
+    raise _timed_out(
+        client, *(f"timed out after {timeout_s:g}s: {now[name].with_pointer}" for name in waiting)
     )
+
+
+def _timed_out(client: Client, *lines: str) -> TrimtabError:
+    return TrimtabError("\n".join((*lines, *(outage["reason"] for outage in client.outages))))
 
 
 def wait_for_operation(client: Client, operation: OperationRow, timeout_s: float) -> None:
@@ -167,4 +181,4 @@ def wait_for_operation(client: Client, operation: OperationRow, timeout_s: float
             say(said := line)
         if now["state"] == "done":
             return
-    raise TrimtabError(f"timed out after {timeout_s:g}s, and it goes on: {said}")
+    raise _timed_out(client, f"timed out after {timeout_s:g}s, and it goes on: {said}")

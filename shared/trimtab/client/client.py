@@ -20,6 +20,7 @@ from ..model.listings import (
     NewToken,
     NodeRow,
     OperationRow,
+    Outage,
     Plan,
     PoolRow,
     Rebalanced,
@@ -70,6 +71,11 @@ class Client:
             url, token, known_ca if ca_file is None else Path(ca_file) if ca_file else None
         )
         self.url, self._call = self._transport.url, self._transport.call
+
+    @property
+    def outages(self) -> list[Outage]:
+        """What of the control plane did not work, as of the last answer. It asks nothing."""
+        return self._transport.outages
 
     def nodes(self, name: str | None = None) -> list[NodeRow]:
         return cast(list[NodeRow], self._call("GET", "nodes", {"name": name}))
