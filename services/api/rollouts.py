@@ -9,9 +9,11 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field, StrictInt
+from pydantic.json_schema import SkipJsonSchema
 
 from trimtab.ledger.draft import Draft
 from trimtab.model.document_diff import differences
+from trimtab.model.errors import Conflict
 from trimtab.model.listings import Plan, VersionRow, WorkloadRow
 from trimtab.model.records import Workload
 from trimtab.model.strict import Strict
@@ -35,6 +37,14 @@ _PLAY_FOR_S = 20.0
 class ActionRequest(Strict):
     # The workload's version as the caller last saw it. The action is refused if it has another by now.
     version: Annotated[StrictInt, Field(ge=1)] | None = None
+    # The dashboard's, from `stamp_of`.
+    stamp: SkipJsonSchema[str | None] = None
+
+
+def stamp_of(workload: Workload) -> str:
+    """What a dialog relies on that can change under one version number."""
+    size = None if workload.spec.autoscale else workload.replicas
+    return f"{workload.uid} {versions.awaits_promotion(workload)} {size}"
 
 
 class ScaleRequest(ActionRequest):
@@ -73,6 +83,10 @@ async def _steer(
         workload = caller.find_workload(draft.view, name)
         if asked and asked.version is not None:
             versions.insist_on_version(draft, workload.workload_id, asked.version, "look again")
+        if asked and asked.stamp not in (None, stamp_of(workload)):
+            raise Conflict(
+                f"{workload.workload_id} was scaled, promoted or made anew meanwhile, so look again"
+            )
         intent(draft, workload)
         return workload_row(draft.view, draft.view.workloads[workload.workload_id])
 

@@ -33,7 +33,10 @@ READING = {
     "GET /v1/openapi.json",
     *(f"GET /v1/{kind}" for kind in ("tenants", "frameworks", "offers", "frameworks/x/tasks")),
     "GET /v1/volumes",
-    *(f"GET /v1/dashboard/{page}" for page in ("fleet", "workloads", "workload", "replicas", "timeline")),
+    *(
+        f"GET /v1/dashboard/{page}"
+        for page in ("fleet", "node", "workloads", "workload", "replicas", "move", "timeline")
+    ),
     *(f"GET /v1/{kind}" for kind in ("nodes", "workloads", "allocations", "operations", "events", "pools")),
     "GET /v1/checks",
     "GET /v1/why",

@@ -1,33 +1,41 @@
 """Workloads and replicas, a page at a time, with those in trouble first."""
 
+import contextlib
 from collections import Counter
 
 from fastapi import APIRouter, Response
 
-from trimtab.model.errors import BadInput
+from trimtab.ledger.view import View
+from trimtab.model.errors import BadInput, Conflict, NotFound
 from trimtab.model.listings import WorkloadRow
 from trimtab.model.names import within
-from trimtab.model.records import Allocation
+from trimtab.model.records import Allocation, Workload
 from trimtab.policy.lookup import find_node
-from trimtab.policy.versions import awaits_promotion
+from trimtab.policy.versions import awaits_promotion, canary_health, earlier_version
 
 from ..access import TheCaller, needs
 from ..cluster import TheCluster
+from ..rollouts import stamp_of
 from ..rows import allocation_row
 from .paging import Offset, answer, matches, page
 from .tallies import Tallies
 
 router = APIRouter()
 
-_URGENCY = {"failing": 0, "rolled-back": 1, "rolling": 2}
+_URGENCY = {"failed": 0, "failing": 0, "degraded": 1, "rolled-back": 2}
+_WAITING, _UNDER_WAY, _SETTLED = 3, 4, 5
 
 
 def _workload_order(row: WorkloadRow) -> tuple[object, ...]:
-    return _URGENCY.get(row["status"], len(_URGENCY)), row["tenant"], row["name"]
+    settled = row["status"] in ("steady", "complete")
+    otherwise = _WAITING if row["pending"] else _SETTLED if settled else _UNDER_WAY
+    return _URGENCY.get(row["status"], otherwise), row["tenant"], row["name"]
 
 
 def replica_order(a: Allocation) -> tuple[object, ...]:
-    return -(a.finished_at or 0), a.healthy, a.tenant, a.workload, len(a.slot), a.slot, a.created_at
+    """One that keeps crashing is healthy between its crashes."""
+    place = a.tenant, a.workload, len(a.slot), a.slot, a.created_at
+    return -(a.finished_at or 0), a.healthy, not a.restarts, *place
 
 
 @router.get("/workloads")
@@ -52,13 +60,19 @@ async def workloads(
     return answer(page(chosen, offset, _workload_order, lambda row: row) | {"statuses": statuses})
 
 
+def _usual_rollback(view: View, workload: Workload) -> int | None:
+    with contextlib.suppress(Conflict, NotFound):
+        return earlier_version(view, workload, None).version
+    return None
+
+
 @router.get("/workload")
 @needs("read")
 async def workload(cluster: TheCluster, caller: TheCaller, name: str) -> Response:
     """With what decides which buttons make sense."""
     view = await cluster.read()
     found = caller.find_workload(view, name)
-    spec = found.spec
+    spec, (healthy, wanted) = found.spec, canary_health(view, found)
     return answer(
         {
             **view.mirror(Tallies).row(found),
@@ -66,6 +80,10 @@ async def workload(cluster: TheCluster, caller: TheCaller, name: str) -> Respons
             "scalable": spec.type != "system" and spec.slots is None and not found.framework,
             "autoscale": spec.autoscale and {"min": spec.autoscale.min, "max": spec.autoscale.max},
             "awaits_promotion": awaits_promotion(found),
+            "promotable": awaits_promotion(found) and healthy >= wanted,
+            "stable": found.rollout.stable if found.rollout else None,
+            "rolls_back_to": _usual_rollback(view, found),
+            "stamp": stamp_of(found),
         }
     )
 

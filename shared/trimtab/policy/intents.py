@@ -6,6 +6,7 @@ Each raises a TrimtabError before it writes anything that it cannot finish. `cau
 from collections.abc import Iterable
 
 from ..ledger.draft import Draft
+from ..ledger.view import View
 from ..model.errors import Conflict
 from ..model.records import Allocation, Flag, Node, Operation, Revocation, Survey, Workload, replace
 from ..model.units import format_duration
@@ -20,21 +21,26 @@ def delete_workload(draft: Draft, workload: Workload, cause: str = "") -> None:
     draft.write("delete", "done", "deleted", delete=[workload], cause=cause)
 
 
+def why_no_move(view: View, allocation: Allocation) -> str | None:
+    """What forbids a move of it, wherever to."""
+    workload = view.workload_of(allocation)
+    if not workload or not allocation.holds_slot or allocation.state == "pending":
+        return f"allocation {allocation.id} is {allocation.state}, and only a placed replica can move"
+    if workload.spec.type == "system":
+        return f"{workload.workload_id} is a system workload, whose replicas belong to their nodes"
+    if workload.spec.move == "never":
+        return f"{workload.workload_id} has disruption.move: never"
+    if pins(view, allocation):
+        return f"allocation {allocation.id} cannot move: its data is on {allocation.node}"
+    if under_way := view.operation_about(allocation.id):
+        return f"allocation {allocation.id} is already part of {under_way.kind} {under_way.id}"
+    return None
+
+
 def move_allocation(draft: Draft, allocation: Allocation, to: Node | None, cause: str = "") -> Operation:
     """The evictor carries it out, or ends it as failed with the reason why it does not fit."""
-    workload = draft.view.workload_of(allocation)
-    if not workload or not allocation.holds_slot or allocation.state == "pending":
-        raise Conflict(
-            f"allocation {allocation.id} is {allocation.state}, and only a placed replica can move"
-        )
-    if workload.spec.type == "system":
-        raise Conflict(f"{workload.workload_id} is a system workload, whose replicas belong to their nodes")
-    if workload.spec.move == "never":
-        raise Conflict(f"{workload.workload_id} has disruption.move: never")
-    if pins(draft.view, allocation):
-        raise Conflict(f"allocation {allocation.id} cannot move: its data is on {allocation.node}")
-    if under_way := draft.view.operation_about(allocation.id):
-        raise Conflict(f"allocation {allocation.id} is already part of {under_way.kind} {under_way.id}")
+    if refusal := why_no_move(draft.view, allocation):
+        raise Conflict(refusal)
     if to and to.name == allocation.node:
         raise Conflict(f"allocation {allocation.id} is already on {to.name}")
     if to and to.state != "ready":
