@@ -15,6 +15,7 @@ from trimtab.placement.fit import Fit
 from trimtab.placement.fleet import Fleet
 from trimtab.policy import frameworks
 from trimtab.policy.base import Agenda
+from trimtab.policy.limits import rely_on_limits
 from trimtab.policy.shares import Holdings, Turns
 
 from .claims import can_book
@@ -117,6 +118,7 @@ class Offering:
             expires_at=draft.now + self._settings.offer_timeout,
         )
         draft.rely_on(node, framework)
+        rely_on_limits(draft, framework.tenant)
         draft.write("offer", "done", f"offered to framework {framework.name}", offer, target=node.name)
         self._agenda.add(AGENDA_KEY, offer.expires_at)
         return True

@@ -132,9 +132,14 @@ class Placer:
         draft = self._draft
         draft.rely_on(workload)
         spec = draft.view.spec_of(allocation)
-        placed = booked_on(draft, allocation, spec, choice.node, "starting", choice.reason)
+        reason, lost_on = choice.reason, allocation.lost_on
+        if lost_on:
+            reason = f"on {choice.node}, in place of the replica that was lost with {lost_on}; {reason}"
+        placed = booked_on(draft, allocation, spec, choice.node, "starting", reason)
         records = placed, *pin(draft, placed)
-        draft.write("place", "done", choice.reason, *records, cause=allocation.trace, target=choice.node)
+        draft.write(
+            "place", "done", reason, *records, cause=allocation.trace, source=lost_on, target=choice.node
+        )
 
     def _fit(self, workload: Workload, allocation: Allocation, only: str | None) -> Fit:
         view = self._draft.view

@@ -21,6 +21,7 @@ from trimtab.model.records import (
 from trimtab.model.settings import Settings
 from trimtab.policy import trust
 from trimtab.policy.base import News, Policy
+from trimtab.policy.limits import lower_allowances
 from trimtab.policy.shares import Turns
 from trimtab.policy.tenants import known_tenants
 from trimtab.policy.volumes import pin
@@ -44,6 +45,7 @@ class Allocator(Policy):
 
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
+        lower_allowances(draft)
         for name in sorted(_nodes_to_review(view, news) & view.nodes.keys()):
             avoidance.review(draft, view.nodes[name], self.settings.allocator, self.agenda)
         offered = len(view.offers)

@@ -6,6 +6,7 @@ from trimtab.model.records import Allocation, Operation, Workload, replace
 from trimtab.model.units import format_duration
 from trimtab.policy import lifecycle
 from trimtab.policy.base import Agenda
+from trimtab.policy.limits import charge_in_full
 
 
 def advance(draft: Draft, operation: Operation, agenda: Agenda) -> None:
@@ -32,7 +33,7 @@ def advance(draft: Draft, operation: Operation, agenda: Agenda) -> None:
     elif operation.kind == "replace" and not workload.is_current(new):
         _abandon(draft, operation, new, f"version {workload.version} has superseded it")
     elif not handed_over and not (original and original.wanted):
-        _take_over_from_absent(draft, operation, new)
+        _take_over_from_absent(draft, operation, original, new)
     else:
         _await_health(draft, operation, workload, original, new, agenda)
 
@@ -60,6 +61,9 @@ def _await_health(
     if proven_at <= draft.now:
         if operation.stop_first or not original:
             _done(draft, operation, new)
+        elif over_limit := charge_in_full(draft, new, (new, original)):
+            # The original is not the one whose quota it started on.
+            _abandon(draft, operation, new, over_limit)
         else:
             lifecycle.stop(
                 draft,
@@ -81,7 +85,9 @@ def _await_health(
         agenda.add(workload.workload_id, min(proven_at, deadline))
 
 
-def _take_over_from_absent(draft: Draft, operation: Operation, new: Allocation) -> None:
+def _take_over_from_absent(
+    draft: Draft, operation: Operation, original: Allocation | None, new: Allocation
+) -> None:
     """The original crashed, was lost or was stopped while its replacement was starting."""
     view = draft.view
     slot = view.slot_of(new)
@@ -90,14 +96,22 @@ def _take_over_from_absent(draft: Draft, operation: Operation, new: Allocation) 
     )
     if any(rivals) or (slot and slot.outcome):
         _abandon(draft, operation, new, "the slot no longer needs it")
-    else:
-        progress = "the original has gone, so the replacement takes over"
-        # From here on the slot is down until the replacement is healthy, as in a stop-first move.
-        _hand_over(draft, replace(operation, progress=progress, stop_first=True), new)
+        return
+    leaving = [original] if original and original.holds_resources and not original.credit else []
+    # The quota that it ran on was freed with the original, and other work may have taken that since.
+    if over_limit := charge_in_full(draft, new, (new, *leaving)):
+        _abandon(draft, operation, new, f"the original has gone, and {over_limit}")
+        return
+    progress = "the original has gone, so the replacement takes over"
+    for stopping in leaving:
+        credited = replace(stopping, credit=new.resources)
+        draft.write(operation.kind, "running", progress, credited, cause=operation.trace)
+    # From here on the slot is down until the replacement is healthy, as in a stop-first move.
+    _hand_over(draft, replace(operation, progress=progress, stop_first=True), new)
 
 
 def _hand_over(draft: Draft, operation: Operation, new: Allocation) -> None:
-    """The tenant is now charged for the replacement. It already runs, so no limit may refuse that."""
+    """The tenant is now charged for the replacement. The caller has seen that its limits allow that."""
     holder = replace(new, replaces=None, credit=None)
     draft.write(operation.kind, "running", operation.progress, holder, cause=operation.trace, bounded=False)
     draft.bound(slot_holders(new.uid, new.slot), 1)

@@ -5,6 +5,7 @@ from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Slot, Workload, replace
 from trimtab.policy import lifecycle, trust
 from trimtab.policy.base import Agenda
+from trimtab.policy.numbering import data_has_gaps
 from trimtab.policy.versions import version_for_new
 
 # A slot that has been healthy for this long starts its back-off from the beginning again.
@@ -23,7 +24,9 @@ def wind_down(draft: Draft, workload_id: str, cause: str) -> None:
     cut_off = [s for s in view.slots_of[workload_id] if s.uid != uid and s.waits_for]
     if bare := [replace(s, failures=0, outcome=None) for s in cut_off if s.failures or s.outcome]:
         draft.write("forget", "done", "their workload was deleted", *bare, cause=cause)
-    memories = (*(s for s in view.slots_of[workload_id] if not s.waits_for), view.rosters.get(workload_id))
+    # Volumes outlive their workload, and its successor needs a roster to find those with gaps between them.
+    roster = None if data_has_gaps(view, workload_id) else view.rosters.get(workload_id)
+    memories = (*(s for s in view.slots_of[workload_id] if not s.waits_for), roster)
     if stale := [record for record in memories if record and record.uid != uid]:
         draft.write("forget", "done", "their workload was deleted", delete=stale, cause=cause)
 
@@ -96,6 +99,8 @@ def _fill(draft: Draft, workload: Workload, slot: str, last: Allocation | None, 
     # The slot may have completed since the view saw it.
     draft.rely_on_keys([f"{Slot.TYPE}/{workload.uid}/{slot}"])
     new = lifecycle.new_allocation(draft, workload, slot, reason, version_for_new(draft.view, workload))
+    if last and last.state == "lost":
+        new = replace(new, lost_on=last.node)
     draft.write("create", "done", reason, new, cause=cause)
 
 

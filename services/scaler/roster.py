@@ -4,8 +4,8 @@ from itertools import count, islice
 
 from trimtab.ledger.draft import Draft
 from trimtab.model.names import natural_order
-from trimtab.model.records import Allocation, Roster, Workload
-from trimtab.policy import versions
+from trimtab.model.records import Allocation, Roster, Volume, Workload
+from trimtab.policy import numbering, versions
 from trimtab.policy.groups import Member, surplus
 from trimtab.policy.slots import system_slots
 
@@ -23,20 +23,13 @@ def wanted_slots(draft: Draft, workload: Workload, usages: Usages) -> list[str]:
     if workload.spec.type == "batch":
         return from_zero
 
-    holders = {
-        a.slot: a for a in view.live_of[workload.workload_id] if a.holds_slot and a.uid == workload.uid
-    }
     roster = view.rosters.get(workload.workload_id)
-    slots = set(roster.slots if roster and roster.uid == workload.uid else from_zero)
-    if not roster:
-        slots |= {slot for slot in holders if slot.isdecimal()}
-    if len(slots) > size:
-        members = (member(draft, workload, slot, holders.get(slot), usages) for slot in slots)
-        slots -= {leaving.name for leaving in surplus(members, len(slots) - size)}
-    slots |= set(islice((slot for slot in map(str, count()) if slot not in slots), size - len(slots)))
-    wanted = sorted(slots, key=natural_order)
+    if numbering.keeps_data(view, workload):
+        wanted = numbering.slots_with_data(view, workload, size)
+    else:
+        wanted = _interchangeable_slots(draft, workload, size, usages)
 
-    if wanted == from_zero:
+    if wanted == from_zero and not (roster and numbering.data_has_gaps(view, workload.workload_id)):
         if roster:
             draft.write(
                 "forget", "done", "its slots are numbered from 0 again", delete=[roster], cause=workload.trace
@@ -48,6 +41,26 @@ def wanted_slots(draft: Draft, workload: Workload, usages: Usages) -> list[str]:
         )
         draft.write("scale", "running", f"it keeps {size} of its slots", kept, cause=workload.trace)
     return wanted
+
+
+def _interchangeable_slots(draft: Draft, workload: Workload, size: int, usages: Usages) -> list[str]:
+    view = draft.view
+    holders = {
+        a.slot: a for a in view.live_of[workload.workload_id] if a.holds_slot and a.uid == workload.uid
+    }
+    roster = view.rosters.get(workload.workload_id)
+    slots = set(roster.slots if roster and roster.uid == workload.uid else map(str, range(size)))
+    if not roster:
+        slots |= {slot for slot in holders if slot.isdecimal()}
+    if len(slots) > size:
+        members = (member(draft, workload, slot, holders.get(slot), usages) for slot in slots)
+        leaving = {each.name for each in surplus(members, len(slots) - size)}
+        # One of them may have got data that the view has yet to show.
+        if workload.spec.image:
+            draft.rely_on_keys(f"{Volume.TYPE}/{workload.workload_id}/{slot}" for slot in sorted(leaving))
+        slots -= leaving
+    slots |= set(islice((slot for slot in map(str, count()) if slot not in slots), size - len(slots)))
+    return sorted(slots, key=natural_order)
 
 
 def member(draft: Draft, workload: Workload, slot: str, holder: Allocation | None, usages: Usages) -> Member:

@@ -7,9 +7,9 @@ So nothing leaks and nothing is freed twice, and `audit` can recompute every tot
 
 from operator import attrgetter
 
-from ..model.names import lineage
-from ..model.records import Allocation, Offer, Operation, Record, Volume
-from ..model.units import CARD, to_units
+from ..model.names import lineage, within
+from ..model.records import Allocation, Offer, Operation, Record, Tenant, Volume
+from ..model.units import CARD, Amounts, from_units, to_units
 from .view import View
 
 # A counter, the amount, and the most that the counter may hold (None: no bound of its own).
@@ -38,6 +38,10 @@ def offers_to(framework_id: str) -> str:
     return f"offers/{framework_id}"
 
 
+def held_by(tenant: str, resource: str) -> str:
+    return f"tenant/{tenant}:{resource}"
+
+
 def quota_used(holder: Allocation | Offer) -> dict[str, int]:
     """What counts towards its tenant's share and limits."""
     credit = None
@@ -51,6 +55,17 @@ def quota_used(holder: Allocation | Offer) -> dict[str, int]:
         if units > 0:
             used[name] = units
     return used
+
+
+def allowance_of(view: View, tenant: Tenant) -> Amounts:
+    """A record without one is older than allowances. Only an adoption could overrun a limit unnoticed."""
+    if tenant.allowance is not None:
+        return tenant.allowance
+    booked: list[Allocation | Offer] = [a for a in view.allocations.values() if not a.adopts]
+    booked += view.offers.values()
+    used = [quota_used(holder) for holder in booked if within(holder.tenant, tenant.tenant)]
+    held = {name: from_units(name, sum(each.get(name, 0) for each in used)) for name in tenant.spec.limit}
+    return {name: amount for name, amount in held.items() if amount > tenant.spec.limit[name]}
 
 
 def per_card(holder: Allocation | Offer) -> int:
@@ -126,5 +141,5 @@ def _bookings(holder: Allocation | Offer, name: str, view: View) -> list[Charge]
         limit = view.tenants[path].spec.limit if path in view.tenants else {}
         for resource, units in used.items():
             most = to_units(resource, limit[resource]) if resource in limit else None
-            found.append((f"tenant/{path}:{resource}", units, most))
+            found.append((held_by(path, resource), units, most))
     return found

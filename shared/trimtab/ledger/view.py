@@ -138,6 +138,7 @@ class View:
         self.workloads_of_priority = Index[Workload](lambda w: str(w.spec.priority))
         self.tokens_with_digest = Index[Token](lambda t: t.digest)
         self.volumes_on = Index[Volume](lambda v: v.node)
+        self.volumes_of = Index[Volume](lambda v: v.workload_id)
         self.machines_of = Index[Machine](lambda m: m.pool)
         self.workloads_spread_over = Index[Workload](lambda w: w.spec.placement.spread)
         self.workloads_of_type = Index[Workload](lambda w: w.spec.type)
@@ -176,7 +177,7 @@ class View:
             Token.TYPE: (self.tokens, [self.tokens_with_digest]),
             Revocation.TYPE: (self.revocations, []),
             Survey.TYPE: (self.surveys, []),
-            Volume.TYPE: (self.volumes, [self.volumes_on]),
+            Volume.TYPE: (self.volumes, [self.volumes_on, self.volumes_of]),
             Secret.TYPE: (self.secrets, []),
             Flag.TYPE: (self.flags, []),
         }

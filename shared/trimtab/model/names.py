@@ -1,7 +1,7 @@
 """Names. They end up in subjects, keys and paths, so their alphabet is small."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Annotated
 
@@ -65,3 +65,10 @@ Name = Annotated[str, AfterValidator(check_name)]
 DottedName = Annotated[str, AfterValidator(check_dotted_name)]
 Label = Annotated[str, AfterValidator(check_label)]
 TenantPath = Annotated[str, AfterValidator(check_tenant)]
+
+
+def first_few(names: Sequence[str], total: int | None = None) -> str:
+    """A list for a message. `total` is for when `names` are themselves only the first."""
+    shown = names[:12]
+    more = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + f" and {more} more" * (more > 0)

@@ -18,6 +18,7 @@ from ..model.records import Allocation, AllocationState, Offer, Version, Workloa
 from ..model.spec import WorkloadSpec
 from ..model.units import CARD, format_amount, from_units, to_units
 from ..policy import trust
+from ..policy.limits import rely_on_limits
 from ..policy.shares import Holdings, Overrun
 from ..policy.status import NEVER_FITS
 from ..policy.volumes import pinned_to
@@ -326,6 +327,7 @@ def booked_on(
     """The allocation with its node and ports, for the caller to write. A racing cordon refuses it."""
     record, fleet = draft.view.nodes[node], draft.view.mirror(Fleet)
     draft.rely_on(record)
+    rely_on_limits(draft, allocation.tenant)
     ports = {name: port.host for name, port in spec.ports.items() if port.host}
     # Starting from the id keeps a port that was just freed from being handed straight out again.
     offset = zlib.crc32(allocation.id.encode())

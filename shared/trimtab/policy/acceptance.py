@@ -6,15 +6,17 @@ another, and seeing only the first would start it twice.
 
 from collections.abc import Iterator, Mapping
 
-from ..ledger.charges import allocations_on, slot_holders
+from ..ledger.charges import allocations_on, quota_used, slot_holders
 from ..ledger.draft import Draft
 from ..ledger.view import View
 from ..model.backup import Finding
 from ..model.messages import HeldTask, Holdings, Report
 from ..model.names import natural_order
 from ..model.records import FINISHED, Allocation, Flag, NodeKey, Slot, Version, Workload, replace
-from . import doubt, lifecycle, versions
+from ..model.units import to_units
+from . import doubt, lifecycle, shares, versions
 from .image_volumes import record_image_volumes
+from .limits import allow_what_runs
 from .repinning import repin
 from .reports import record_report
 from .slots import meets_requirements
@@ -85,7 +87,9 @@ def reconcile(draft: Draft, fleet: Fleet, cause: str = "") -> list[Finding]:
                 _remember_completion(draft, held, cause)
     # Of two processes in one slot the healthy one stays, and of a service's slots the lowest.
     unbooked.sort(key=lambda each: (natural_order(each[1].task.slot), not each[1].status.healthy))
+    unbooked.sort(key=lambda each: _needs_quota(view, each[1]))
     findings += [_book(draft, name, held, fleet, cause) for name, held in unbooked]
+    allow_what_runs(draft, cause)
     repin(draft, fleet, cause)
     for name in {name for name, _ in unbooked}:
         # A placement that raced with this took the node for emptier than it is.
@@ -155,6 +159,13 @@ def _holders(view: View, workload: Workload, slot: str) -> list[Allocation]:
     return [a for a in live if a.slot == slot and a.uid == workload.uid and a.wanted and not a.canary]
 
 
+def _needs_quota(view: View, held: HeldTask) -> bool:
+    """A process that runs is kept, as under a lowered limit. A task that has none would be a new start."""
+    if held.status.pid or held.status.healthy or not view.tenants:
+        return False
+    return bool(view.mirror(shares.Holdings).limits(held.spec.tenant))
+
+
 def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> Finding:
     view, task, status = draft.view, held.task, held.status
     workload = view.workloads.get(held.spec.id)
@@ -166,6 +177,11 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
         # While the ledger is in doubt, its word that a silent node runs something counts for nothing.
         if not why_not and rival.state != "pending" and (rival.node in fleet or not view.doubt):
             why_not = f"its slot already runs on {rival.node}"
+    if workload and not why_not and _needs_quota(view, held):
+        asked = {resource: to_units(resource, n) for resource, n in held.spec.resources.items()}
+        freed = [(rival.tenant, quota_used(rival)) for rival in rivals]
+        overrun = view.mirror(shares.Holdings).over_limit(workload.tenant, asked, freed)
+        why_not = overrun.reason if overrun else ""
     reason = why_not or f"adopted as it ran on {name}"
     for rival in [] if why_not else rivals:
         lifecycle.stop(draft, rival, f"the slot's process was {reason}", cause)

@@ -9,6 +9,7 @@ from ..ledger.view import View
 from ..model.messages import TaskStatus
 from ..model.records import FINISHED, Allocation, Node, replace
 from . import lifecycle
+from .limits import charge_in_full
 
 
 def take_back(draft: Draft, node: Node, tasks: list[TaskStatus]) -> None:
@@ -65,6 +66,9 @@ def _book_again(draft: Draft, node: Node, lost: Allocation, status: TaskStatus, 
         and all(rival.state == "pending" for rival in rivals)
         and not (slot and slot.outcome)
     )
+    # Its quota was freed with its node, and other work may have taken that since.
+    if stays and (over_limit := charge_in_full(draft, lost, rivals)):
+        stays, why_stop = False, f"it was not adopted when {node.name} returned, as {over_limit}"
     reason = f"adopted when {node.name} returned" if stays else why_stop
     if stays:
         for rival in rivals:
@@ -88,7 +92,7 @@ def _book_again(draft: Draft, node: Node, lost: Allocation, status: TaskStatus, 
         pid=status.pid,
         dir=status.dir,
     )
-    # The process exists whatever the bounds say, but its slot must still have one holder.
+    # The process exists whatever its node's bounds say, but its slot must still have one holder.
     draft.write(
         "adopt" if stays else "stop",
         "done" if stays else "requested",

@@ -11,6 +11,7 @@ from ..model.records import Tenant
 from ..model.tenant import TenantSpec
 from ..model.units import format_amount, from_units, to_units
 from . import frameworks, lifecycle
+from .limits import with_allowance
 from .shares import Holdings
 from .versions import Applied
 
@@ -21,9 +22,8 @@ def apply_tenant(draft: Draft, spec: TenantSpec, cause: str = "") -> Applied:
     if old and old.spec == spec:
         return "unchanged"
     change: Applied = "updated" if old else "created"
-    draft.write(
-        "apply", "done", f"tenant {spec.name} was {change}", Tenant(tenant=spec.name, spec=spec), cause=cause
-    )
+    tenant = with_allowance(draft, Tenant(tenant=spec.name, spec=spec), old)
+    draft.write("apply", "done", f"tenant {spec.name} was {change}", tenant, cause=cause)
     return change
 
 

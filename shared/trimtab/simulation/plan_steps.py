@@ -1,13 +1,16 @@
 """The steps that a change takes, in words."""
 
+from collections.abc import Collection
+
 from ..ledger.view import View
 from ..model.messages import ROOT_FILES
+from ..model.names import first_few, natural_order
 from ..model.records import Pool, Tenant, Workload
 from ..model.units import format_amount, format_duration, from_units
 from ..placement.pool_status import pool_status
-from ..policy import groups, versions
+from ..policy import groups, numbering, versions
 from ..policy.shares import Holdings
-from ..policy.slots import system_slots
+from ..policy.slots import batch_slots, system_slots
 from ..policy.volumes import canaries_run_beside, shares_data
 
 
@@ -32,10 +35,11 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
         size, kept = len(present), len(present & wanted)
         planned = groups.steps(size, kept, len(outdated & wanted) + size - kept)
         planned += groups.steps(kept, len(wanted), 0)
+    leaving = _leaving(view, new, named, {a.slot for a in holders})
     steps, restarts = [], dict(planned).get("roll", 0)
     for what, count in planned:
         if what == "shrink":
-            steps.append(f"shrink from {size} to {_count(size - count, 'replica')}")
+            steps.append(f"shrink from {size} to {_count(size - count, 'replica')}{leaving}")
             size -= count
         elif what == "roll":
             steps += _roll(view, new, count)
@@ -51,6 +55,18 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
             0, "use the new template for slots that have yet to start" if batch else "update in place"
         )
     return steps + _change_of_trust(view, old, new), restarts
+
+
+def _leaving(view: View, workload: Workload, named: Collection[str] | None, held: set[str]) -> str:
+    """Names the slots that stop, where they have data. Otherwise their load at that moment decides."""
+    if not numbering.keeps_data(view, workload):
+        return ""
+    if named is None and workload.spec.type == "service":
+        named = numbering.slots_with_data(view, workload, workload.replicas)
+    slots = sorted(held.difference(batch_slots(workload) if named is None else named), key=natural_order)
+    if len(slots) == 1:
+        return f": slot {slots[0]} stops, and its data is kept"
+    return f": slots {first_few(slots)} stop, and their data is kept" if slots else ""
 
 
 def _change_of_trust(view: View, old: Workload | None, new: Workload) -> list[str]:

@@ -56,6 +56,8 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     replaces: str | None = None
     # The lost allocation whose process this one took over.
     adopts: str | None = None
+    # The node with which the slot's last replica was lost.
+    lost_on: str | None = None
     # It was a published endpoint when it was told to stop, so clients get time to forget it first.
     withdrawn: bool = False
     # The number of the agent's last report that was recorded.
@@ -133,6 +135,9 @@ class Operation(Record, frozen=True, kw_only=True):
     stop_first: bool = False
     parent: str | None = None
     deadline: float | None = None
+    # The first of the slots that a drain stopped at its deadline, as tenant/workload/slot, and how many.
+    stopped: tuple[str, ...] = ()
+    stopped_count: int = 0
     finished_at: float | None = None
 
     @property

@@ -106,6 +106,8 @@ class Flag(Record, frozen=True, kw_only=True):
     name: Literal["emergency", "rebalancing-paused", "ledger-in-doubt", "ledger-restored", "ledger-accepted"]
     reason: str
     since: float
+    # In an emergency, the nodes that are silent.
+    nodes: tuple[str, ...] = ()
 
     @property
     def name_in_type(self) -> str:

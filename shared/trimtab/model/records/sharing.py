@@ -10,6 +10,8 @@ class Tenant(Record, frozen=True, kw_only=True):
 
     tenant: str
     spec: TenantSpec
+    # What it may still hold of each resource whose limit was lowered under its work. None: not worked out.
+    allowance: Amounts | None = None
 
     @property
     def name_in_type(self) -> str:
