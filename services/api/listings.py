@@ -25,7 +25,7 @@ async def list_nodes(cluster: TheCluster, caller: TheCaller, name: str | None = 
     view = await cluster.read()
     nodes = view.nodes.values() if name is None else [find_node(view, name)]
     return [
-        {**node_row(cluster, node), "reason": node_reason(caller, node)}
+        {**node_row(cluster, node), "reason": node_reason(cluster.view, caller, node)}
         for node in sorted(nodes, key=lambda node: natural_order(node.name))
     ]
 

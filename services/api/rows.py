@@ -8,6 +8,7 @@ from trimtab.model.listings import AllocationRow, NodeRow, OperationRow, Workloa
 from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Node, Operation, Workload, trace_id
 from trimtab.model.units import Amounts, from_units, to_units
+from trimtab.policy.silence import is_silent
 from trimtab.policy.status import workload_status
 from trimtab.policy.trust import caveat
 
@@ -19,8 +20,10 @@ def _amounts(usage: Usage | None) -> Amounts:
     return {"cpu": round(usage.cpu, 3), "memory": usage.memory, "disk": usage.disk} if usage else {}
 
 
-def node_reason(caller: Caller, node: Node) -> str:
+def node_reason(view: View, caller: Caller, node: Node) -> str:
     """That of an avoided node quotes a failure, which may be any tenant's."""
+    if is_silent(view, node):
+        return "silent; it keeps its work during the emergency"
     if node.avoided_until and node.state == "ready" and not caller.sees(None):
         return "avoided, as starts keep failing"
     return node.reason

@@ -2,71 +2,99 @@
 
 from trimtab.ledger.charges import allocations_on
 from trimtab.ledger.draft import Draft
-from trimtab.model.records import Allocation, Operation, replace
+from trimtab.model.records import Allocation, Node, Operation, replace
 from trimtab.policy import lifecycle
 from trimtab.policy.base import Agenda
-from trimtab.policy.volumes import is_for, pins
+from trimtab.policy.volumes import pins
 
-from . import budget
+from . import budget, drain_report
 
 _NAMED_OBSTACLES = 3
-_NAMED_PINS = 12
+_REMEMBERED_STOPS = 250
 
 
 def advance_drain(draft: Draft, drain: Operation, agenda: Agenda) -> None:
     view = draft.view
     node = view.nodes.get(drain.source or "")
     if not node or node.state == "lost":
-        lifecycle.finish(draft, drain, "failed", f"{drain.source} was {'lost' if node else 'removed'} first")
+        how = f"{drain.source} was {'lost' if node else 'removed'} first"
+        lifecycle.finish(draft, drain, "failed", "; ".join([how, *drain_report.stopped(drain)]))
         return
     if node.state != "draining":
-        lifecycle.finish(draft, drain, "skipped", "it was called off")
-        return
-    left = sorted(view.live_on[node.name], key=lambda a: (a.workload_id, len(a.slot), a.slot, a.id))
-    if not left:
-        lifecycle.rescind_offers(draft, node.name, drain.reason, drain.trace)
-        draft.bound(allocations_on(node.name), 0)
-        done = replace(
-            drain,
-            state="done",
-            progress="; ".join([f"{node.name} is empty", *_pinned(draft, node.name)]),
-            finished_at=draft.now,
+        lifecycle.finish(
+            draft, drain, "skipped", "; ".join(["it was called off", *drain_report.stopped(drain)])
         )
-        draft.write_operation(done, replace(node, state="drained"))
         return
-
     deadline = drain.deadline or float("inf")
     if deadline > draft.now:
         agenda.add(drain.key, deadline)
+    left = sorted(view.live_on[node.name], key=lambda a: (a.workload_id, len(a.slot), a.slot, a.id))
+    # One that stopped first has not moved until its replacement is healthy.
+    arriving = [
+        o for o in drain_report.stopped_to_move(view.open_on[node.name], drain) if o.state == "running"
+    ]
+    if not left and (not arriving or deadline <= draft.now):
+        _end(draft, drain, node)
+        return
+
     only_system = all(view.spec_of(a).type == "system" for a in left)
-    obstacles = []
+    obstacles, before = [], drain
     for allocation in left:
         # The allocator takes back a destination that was only booked.
         if allocation.state not in ("starting", "running") or view.emergency:
             continue
         if deadline <= draft.now or only_system or allocation.canary:
-            why = "is being drained" if deadline > draft.now else "reached the deadline of its drain"
             draft.rely_on(node)
             lifecycle.rely_on_calm(draft)
-            lifecycle.stop(draft, allocation, f"{node.name} {why}", drain.trace)
+            drain = _stop(draft, drain, allocation)
         elif obstacle := _ask_to_leave(draft, drain, allocation, agenda):
             obstacles.append(f"{allocation.workload_id} slot {allocation.slot}: {obstacle}")
     if view.emergency:
         obstacles = [budget.IN_EMERGENCY]
-    progress = "; ".join([f"{len(left)} left", *obstacles[:_NAMED_OBSTACLES], *_pinned(draft, node.name)])
-    if progress != drain.progress:
-        draft.write_operation(replace(drain, progress=progress))
+    count = f"{len(left)} left" if left else f"{len(arriving)} still starting elsewhere"
+    notes = drain_report.stopped(drain) or drain_report.pinned(view, node.name)
+    drain = replace(drain, progress="; ".join([count, *obstacles[:_NAMED_OBSTACLES], *notes]))
+    if drain != before:
+        draft.write_operation(drain)
 
 
-def _pinned(draft: Draft, node: str) -> list[str]:
+def _end(draft: Draft, drain: Operation, node: Node) -> None:
+    """Nothing runs on the node either way, but the drain has failed if that cost a replica."""
+    lifecycle.rescind_offers(draft, node.name, drain.reason, drain.trace)
+    draft.bound(allocations_on(node.name), 0)
+    if harm := [*drain_report.stopped(drain), *drain_report.down(draft.view, drain)]:
+        ended = replace(
+            drain, state="failed", progress="; ".join([*harm, f"nothing runs on {node.name} now"])
+        )
+    else:
+        said = [f"{node.name} is empty", *drain_report.idle_data(draft.view, node.name)]
+        ended = replace(drain, state="done", progress="; ".join(said))
+    draft.write_operation(replace(ended, finished_at=draft.now), replace(node, state="drained"))
+
+
+def _stop(draft: Draft, drain: Operation, allocation: Allocation) -> Operation:
+    """Returns the drain, which remembers the replica if it should have moved."""
     view = draft.view
-    owners = ((v, view.workloads.get(v.workload_id)) for v in view.volumes_on[node])
-    slots = sorted(
-        f"{v.workload_id} slot {v.slot}" for v, workload in owners if workload and is_for(v, workload.spec)
-    )
-    if len(slots) > _NAMED_PINS:
-        slots[_NAMED_PINS:] = [f"{len(slots) - _NAMED_PINS} more"]
-    return [f"pinned here by their data, so they cannot move: {', '.join(slots)}"] if slots else []
+    if (
+        not allocation.holds_slot
+        or not view.workload_of(allocation)
+        or view.spec_of(allocation).type == "system"
+    ):
+        lifecycle.stop(draft, allocation, f"{drain.source} is being drained", drain.trace)
+        return drain
+    move = view.operation_about(allocation.id)
+    if pins(view, allocation):
+        obstacle = "its data is there"
+    elif move:
+        obstacle = move.progress
+    else:
+        obstacle = "it never moves" if view.spec_of(allocation).move == "never" else ""
+    reason = f"{drain.source} reached the deadline of its drain" + f"; {obstacle}" * bool(obstacle)
+    lifecycle.stop(draft, allocation, reason, drain.trace)
+    if move and move.state == "requested" and move.parent == drain.id:
+        lifecycle.finish(draft, move, "failed", f"the replica was stopped: {reason}")
+    stopped = (*drain.stopped, f"{allocation.workload_id}/{allocation.slot}")
+    return replace(drain, stopped=stopped[:_REMEMBERED_STOPS], stopped_count=drain.stopped_count + 1)
 
 
 def _ask_to_leave(draft: Draft, drain: Operation, allocation: Allocation, agenda: Agenda) -> str | None:

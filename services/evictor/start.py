@@ -34,7 +34,7 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
     original = view.allocations.get(request.allocation or "")
     workload = view.workload_of(original) if original else None
     if not original or not workload or not original.holds_slot:
-        lifecycle.finish(draft, request, "skipped", "the replica has already gone")
+        lifecycle.finish(draft, request, "skipped", _what_became_of(original, workload))
     elif request.kind == "replace" and workload.is_current(original):
         lifecycle.finish(draft, request, "skipped", "the replica is up to date again")
     elif request.parent and not ((parent := view.operations.get(request.parent)) and parent.open):
@@ -55,6 +55,17 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
             draft.write_operation(replace(request, progress=obstacle))
         return False
     return True
+
+
+def _what_became_of(replica: Allocation | None, workload: Workload | None) -> str:
+    if not replica:
+        return "the replica has ended"
+    if not workload:
+        return "its workload was deleted"
+    if replica.state == "complete":
+        return "the replica has completed"
+    what = {"failed": "has failed", "lost": "was lost"}.get(replica.state, "was stopped")
+    return f"the replica {what}: {replica.reason}"
 
 
 def _evict(draft: Draft, request: Operation, victim: Allocation) -> None:

@@ -49,7 +49,7 @@ class Liveness:
         silent = [n for n in view.nodes.values() if n.state != "lost" and self.silence_s(n.name) > doubtful_s]
         overdue = [node for node in silent if self.silence_s(node.name) > lost_after]
         was_emergency = view.emergency
-        judge_silence(draft, len(silent), overdue, lost_after)
+        judge_silence(draft, silent, overdue, lost_after)
         if was_emergency and not view.emergency:
             # The rest may be just behind them.
             self.fresh_grace()

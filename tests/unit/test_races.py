@@ -12,7 +12,7 @@ from trimtab.policy.silence import judge_silence
 def refused_once_an_emergency_begins(world):
     [decided] = world.drivers["evictor"].decide(world.now, world.source)
     silent = list(world.view.nodes.values())
-    world.change(lambda draft: judge_silence(draft, len(silent), silent, 6), "registrar")
+    world.change(lambda draft: judge_silence(draft, silent, silent, 6), "registrar")
     with pytest.raises(Refused, match="flag/emergency"):
         world.ledger.apply(decided)
 
@@ -61,8 +61,8 @@ def test_no_node_is_given_up_on_a_view_from_before_an_emergency():
     world = Sandbox()
     nodes = list(world.view.nodes.values())
     with Draft(world.view, world.now, "registrar", world.source) as stale:
-        judge_silence(stale, 1, nodes[:1], 6)
-    world.change(lambda draft: judge_silence(draft, len(nodes), nodes, 6), "registrar")
+        judge_silence(stale, nodes[:1], nodes[:1], 6)
+    world.change(lambda draft: judge_silence(draft, nodes, nodes, 6), "registrar")
     with pytest.raises(Refused, match="flag/emergency"):
         world.ledger.apply(stale.transactions[0])
 

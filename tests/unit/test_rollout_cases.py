@@ -128,10 +128,11 @@ def test_surplus_lowest_ids_go():
 def test_listing_failure_skips_round():
     """Trimtab lists nothing. It loses sight of its members when most nodes fall silent together."""
     group = Group(replicas=2)
-    group.do(judge_silence, 3, list(group.view.nodes.values()), 10)
+    nodes = list(group.view.nodes.values())
+    group.do(judge_silence, nodes, nodes, 10)
     assert group.view.emergency
     assert group.round() == NOTHING
-    group.do(judge_silence, 0, [], 10)
+    group.do(judge_silence, [], [], 10)
     assert not group.view.emergency
     assert group.round() == NOTHING
 

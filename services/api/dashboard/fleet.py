@@ -71,7 +71,7 @@ def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) ->
     return {
         "name": node.name,
         "state": _state(node),
-        "reason": node_reason(caller, node),
+        "reason": node_reason(cluster.view, caller, node),
         "caveat": caveat(node),
         "pool": node.pool,
         "loads": {resource: _load(cluster, node, resource)._asdict() for resource in resources},

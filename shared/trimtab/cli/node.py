@@ -40,7 +40,9 @@ def uncordon(name: NodeName) -> None:
 @node.command()
 def drain(
     name: NodeName,
-    wait: Annotated[bool, typer.Option("--wait", help="Show progress until the node is empty.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show progress, and fail if a replica could not move.")
+    ] = False,
     deadline: Annotated[
         str, typer.Option(metavar="DURATION", help="When to stop what could not move.")
     ] = "10m",

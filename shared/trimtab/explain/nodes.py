@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..model.explanations import Finding
+from ..model.names import natural_order
 from ..model.records import Allocation, Node
 from ..model.units import format_amount
+from ..policy.silence import is_silent
 from .case import FEW, Case, counted, finding, fix, listed, name_of, some, span
 from .fixes import way_to_open
 from .operations import of_open
 from .running import overload
 from .trust import of_limited_node
 from .usage import node_load
+
+_MOST_FOLLOWED = 50
 
 
 def of_node(case: Case, node: Node) -> Iterator[Finding]:
@@ -31,6 +35,11 @@ def of_node(case: Case, node: Node) -> Iterator[Finding]:
     if slots := [slot for slot in view.slots_waiting_for[node.name] if case.sees(slot.tenant)]:
         title = f"{counted(len(slots), 'slot')} will not start elsewhere until it returns or is removed"
         yield finding("problem", "lost", title, [some({f"{name_of(s)} slot {s.slot}" for s in slots})])
+    if whereabouts := _whereabouts(case, node):
+        title = f"{counted(len(whereabouts), 'replica')} went with it when it was lost"
+        rest = len(whereabouts) - _MOST_FOLLOWED
+        more = f"`trimtab get allocations` has the other {rest}." if rest > 0 else None
+        yield finding("info", "lost", title, [*whereabouts[:_MOST_FOLLOWED], more])
     if volumes := [volume for volume in view.volumes_on[node.name] if case.sees(volume.tenant)]:
         title = f"it has the data of {counted(len(volumes), 'slot')}, which can run nowhere else"
         yield finding("info", "pin", title, [some({f"{name_of(v)} slot {v.slot}" for v in volumes})])
@@ -38,6 +47,31 @@ def of_node(case: Case, node: Node) -> Iterator[Finding]:
         yield _room(case, node)
     if replicas := [a for a in view.live_on[node.name] if case.sees(a.tenant)]:
         yield _tenancy(replicas)
+
+
+def _whereabouts(case: Case, node: Node) -> list[str]:
+    """What has become of each slot that was lost with the node, those that are down first."""
+    view, found = case.view, []
+    lost = [a for a in view.finished_on[node.name] if a.state == "lost" and case.sees(a.tenant)]
+    last_loss = max((a.finished_at or 0 for a in lost), default=0)
+    lost = [a for a in lost if a.finished_at == last_loss and not a.replaces and view.workload_of(a)]
+    holders = {
+        (a.uid, a.slot): a
+        for name in {a.workload_id for a in lost}
+        for a in view.live_of[name]
+        if a.holds_slot
+    }
+    for gone in lost:
+        now, memory = holders.get((gone.uid, gone.slot)), view.slot_of(gone)
+        if not now:
+            where = f"is {memory.outcome}" if memory and memory.outcome else "was not replaced"
+        elif now.state == "pending":
+            where = f"waits: {now.reason}"
+        else:
+            where = f"is now on {now.node}" + ", and not healthy yet" * (not now.healthy)
+        order = not now or now.healthy, gone.workload_id, natural_order(gone.slot)
+        found.append((order, f"{name_of(gone)} slot {gone.slot} {where}"))
+    return [line for _, line in sorted(found)]
 
 
 def _state(case: Case, node: Node) -> Finding:
@@ -48,6 +82,14 @@ def _state(case: Case, node: Node) -> Finding:
         ]
         return finding(
             "problem", "state", f"it was lost {case.since(node.since)} ago", [node.reason], fixes=ways
+        )
+    if is_silent(case.view, node):
+        ways = [
+            fix("repair its network, or start its agent again"),
+            fix("if it is gone for good, remove it", f"trimtab node remove {node.name}"),
+        ]
+        return finding(
+            "problem", "state", "it is silent, and keeps its work during the emergency", fixes=ways
         )
     if node.takes_work:
         labels = ", ".join(f"{label}={value}" for label, value in sorted(node.labels.items()))

@@ -163,7 +163,7 @@ class Simulation:
         nodes = (draft.view.nodes.get(name) for name in self._silent)
         silent = [node for node in nodes if node and node.state != "lost"]
         self._silent = {node.name for node in silent}
-        judge_silence(draft, len(silent), silent, self.scenario.settings.registrar.lost_after)
+        judge_silence(draft, silent, silent, self.scenario.settings.registrar.lost_after)
 
     def _report_usage(self) -> dict[str, Usage]:
         world, totals = self.world, {}
