@@ -124,12 +124,19 @@ groups:
           description: "See `trimtab why {{ $labels.tenant }}/{{ $labels.workload }}`."
       - alert: TrimtabWorkloadFailing
         expr: >-
-          max by (job, tenant, workload, status) (trimtab_workload_status{status=~"failing|rolled-back"})
-          == 1
+          max by (job, tenant, workload, status)
+          (trimtab_workload_status{status=~"failing|failed|rolled-back"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.tenant }}/{{ $labels.workload }} is {{ $labels.status }}."
+          description: "See `trimtab why {{ $labels.tenant }}/{{ $labels.workload }}`."
+      - alert: TrimtabWorkloadDegraded
+        expr: max by (job, tenant, workload) (trimtab_workload_status{status="degraded"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replicas of {{ $labels.tenant }}/{{ $labels.workload }} keep crashing, or are not ready."
           description: "See `trimtab why {{ $labels.tenant }}/{{ $labels.workload }}`."
       - alert: TrimtabWorkloadCrashLooping
         expr: >-

@@ -8,6 +8,9 @@ from trimtab.policy.base import Agenda
 
 _FAILED_SLOTS = 2
 _WITHIN_S = 300.0
+# A replica that is about to crash is healthy for a while too. This is longer than any failed start.
+_LASTS_S = 15.0
+_LOOK_AGAIN_S = 5.0
 _PREFIX = "avoided for "
 
 
@@ -21,9 +24,13 @@ def review(draft: Draft, node: Node, settings: AllocatorSettings, agenda: Agenda
     elif node.avoided_until:
         agenda.add(node.key, node.avoided_until)
     elif node.state == "ready" and settings.avoid_for:
-        since = draft.now - min(_WITHIN_S, settings.avoid_for)
-        failed = [a for a in draft.view.finished_on[node.name] if _blames_node(draft, a, since)]
-        if len({(a.uid, a.slot) for a in failed}) >= _FAILED_SLOTS:
+        since = draft.now - min(_WITHIN_S, settings.avoid_for + _LASTS_S + _LOOK_AGAIN_S)
+        suspects = [a for a in draft.view.finished_on[node.name] if _failed_only_there(draft, a, since)]
+        if not _are_enough(suspects):
+            return
+        if not _are_enough(failed := [a for a in suspects if _lasts_elsewhere(draft, a)]):
+            agenda.add(node.key, draft.now + _LOOK_AGAIN_S)
+        else:
             last, until = max(failed, key=lambda a: a.finished_at or 0), draft.now + settings.avoid_for
             reason = f"{_PREFIX}{format_duration(settings.avoid_for)}, as starts keep failing: {last.reason}"
             avoided = replace(node, avoided_until=until, reason=reason)
@@ -31,17 +38,28 @@ def review(draft: Draft, node: Node, settings: AllocatorSettings, agenda: Agenda
             agenda.add(node.key, until)
 
 
-def _blames_node(draft: Draft, failed: Allocation, since: float) -> bool:
-    """Only if the same template runs well elsewhere: a broken one fails on every node."""
+def _are_enough(failed: list[Allocation]) -> bool:
+    return len({(a.uid, a.slot) for a in failed}) >= _FAILED_SLOTS
+
+
+def _failed_only_there(draft: Draft, failed: Allocation, since: float) -> bool:
     if failed.state != "failed" or (failed.finished_at or 0) <= since:
         return False
     workload = draft.view.workload_of(failed)
     if not workload or workload.spec.type == "batch":
         return False
     slot = draft.view.slot_of(failed)
-    if slot and set(slot.failed_on) - {failed.node}:
-        return False
-    others = draft.view.live_of[failed.workload_id]
+    return not (slot and set(slot.failed_on) - {failed.node})
+
+
+def _lasts_elsewhere(draft: Draft, failed: Allocation) -> bool:
+    """A broken template fails on every node. An older replica shows only that it used to start."""
     return any(
-        a.digest == failed.digest and a.node != failed.node and a.healthy and not a.restarts for a in others
+        (a.uid, a.digest) == (failed.uid, failed.digest)
+        and a.node != failed.node
+        and a.healthy
+        and not a.restarts
+        and (a.started_at or 0) >= failed.created_at
+        and draft.now - (a.healthy_since or draft.now) >= _LASTS_S
+        for a in draft.view.live_of[failed.workload_id]
     )

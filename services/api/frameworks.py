@@ -93,7 +93,9 @@ def _task_row(view: View, task: Workload) -> Task:
         "type": task.spec.type,
         "state": state,
         "finished": state in ("complete", "failed"),
-        "reason": status.reason if state in ("pending", "failed") or status.status == "failing" else "",
+        "reason": status.reason
+        if state in ("pending", "failed") or status.status in ("failing", "degraded")
+        else "",
         "node": holder.node if holder else None,
         "allocation": holder.id if holder else None,
         "resources": task.spec.resources,

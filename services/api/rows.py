@@ -87,6 +87,7 @@ def allocation_row(cluster: Cluster, allocation: Allocation) -> AllocationRow:
         "version": allocation.version,
         "state": allocation.state,
         "healthy": allocation.healthy,
+        "unready_since": allocation.unready_since if allocation.unready else None,
         "restarts": allocation.restarts,
         "pid": allocation.pid,
         "ports": allocation.ports,

@@ -12,7 +12,7 @@ IN_EMERGENCY = "nothing moves while many nodes are silent"
 
 def is_broken(allocation: Allocation) -> bool:
     """It has crashed, or failed its check until it was restarted, and serves nobody."""
-    return not allocation.healthy and allocation.restarts > 0
+    return not (allocation.healthy or allocation.unready) and allocation.restarts > 0
 
 
 def no_turn(view: View, workload: Workload, settings: Settings) -> str | None:
@@ -28,11 +28,13 @@ def no_turn(view: View, workload: Workload, settings: Settings) -> str | None:
 
 def no_gap(view: View, workload: Workload, allocation: Allocation) -> str | None:
     """Why the replica may not stop before its replacement is healthy, if it may not."""
-    if not allocation.healthy:
+    if not allocation.sound:
         return None
     holders = [a for a in view.live_of[workload.workload_id] if a.holds_slot and a.uid == workload.uid]
     desired = size_for_now(workload) if workload.spec.type == "service" else len(holders)
-    healthy, allowed = sum(a.healthy for a in holders), workload.spec.disruption.max_unavailable
+    # Those that have ceased to be ready cover for each other, but not for one that serves.
+    healthy = sum(a.healthy if allocation.healthy else a.sound for a in holders)
+    allowed = workload.spec.disruption.max_unavailable
     if healthy - 1 < desired - allowed:
         return f"stopping it first would leave {healthy - 1} of {desired} healthy (max_unavailable {allowed})"
     return None

@@ -6,6 +6,7 @@ from trimtab.model.records import Allocation, Operation, Workload, replace
 from trimtab.model.units import format_duration
 from trimtab.policy import lifecycle
 from trimtab.policy.base import Agenda
+from trimtab.policy.degradation import in_outage
 from trimtab.policy.limits import charge_in_full
 
 
@@ -73,6 +74,9 @@ def _await_health(
             )
             progress = f"healthy on {new.node}; stopping the original"
             _hand_over(draft, replace(operation, progress=progress), new)
+    elif deadline <= draft.now and new.unready and in_outage(_witnesses(draft, operation, new)):
+        # No failure of its version or its node. Whoever still wants it asks again.
+        _abandon(draft, operation, new, f"the replacement is not ready, and nor are the others: {new.reason}")
     elif deadline <= draft.now:
         reason = f"not healthy within {format_duration(workload.spec.update.deadline)}: {new.reason}"
         draft.write(
@@ -83,6 +87,13 @@ def _await_health(
         lifecycle.finish(draft, operation, "failed", f"the replacement was {reason}")
     else:
         agenda.add(workload.workload_id, min(proven_at, deadline))
+
+
+def _witnesses(draft: Draft, operation: Operation, new: Allocation) -> list[Allocation]:
+    """The replicas that the new one is measured against: for a new version, those of another."""
+    others = (a for a in draft.view.live_of[new.workload_id] if a.uid == new.uid and a.id != new.id)
+    workload = draft.view.workloads[new.workload_id]
+    return [a for a in others if operation.kind != "replace" or not workload.is_current(a)]
 
 
 def _take_over_from_absent(

@@ -12,6 +12,7 @@ from trimtab.model.units import format_duration
 from trimtab.placement.fit import Fit, Need, booked_on
 from trimtab.placement.rank import Choice, choose
 from trimtab.policy import lifecycle
+from trimtab.policy.crashes import after_crash
 from trimtab.policy.shares import Holdings
 from trimtab.policy.volumes import is_for, pins, stops_first, volume_of
 from trimtab.policy.waiting import NO_ROOM
@@ -70,7 +71,8 @@ def _what_became_of(replica: Allocation | None, workload: Workload | None) -> st
 
 def _evict(draft: Draft, request: Operation, victim: Allocation) -> None:
     """Outside the budget, since the kernel would not wait. The slot starts again, elsewhere if it can."""
-    lifecycle.stop(draft, victim, request.reason, request.trace, at_once=True)
+    crashed = replace(victim, crashes=after_crash(victim, draft.now, f"evicted: {request.reason}"))
+    lifecycle.stop(draft, crashed, request.reason, request.trace, at_once=True)
     done = replace(request, state="done", progress="stopped", finished_at=draft.now)
     draft.write_operation(done, lifecycle.after_failure(draft, victim, request.reason))
 
@@ -213,6 +215,7 @@ def _replacement(draft: Draft, request: Operation, workload: Workload, original:
     new = lifecycle.new_allocation(draft, workload, original.slot, request.reason)
     if request.kind == "replace":
         return new
+    new = replace(new, crashes=original.crashes)
     return replace(new, version=original.version, digest=original.digest, resources=original.resources)
 
 

@@ -112,7 +112,8 @@ class Autoscaler:
         holders = [
             a for a in draft.view.live_of[workload.workload_id] if a.holds_slot and a.uid == workload.uid
         ]
-        serving = [usages.fresh(a, draft.now) for a in holders if a.healthy]
+        # One that is not ready gives no figure, and so keeps the others' from scaling anything down.
+        serving = [usages.fresh(a, draft.now) for a in holders if a.healthy or a.unready]
         # The lesser of the two, or the average would still hold the load that new replicas have taken over.
         measured = [min(used.recent[resource], used.latest[resource]) for used in serving if used]
         current, booked = workload.replicas, workload.spec.resources[resource]

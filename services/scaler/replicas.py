@@ -101,7 +101,7 @@ def _fill(draft: Draft, workload: Workload, slot: str, last: Allocation | None, 
     new = lifecycle.new_allocation(draft, workload, slot, reason, version_for_new(draft.view, workload))
     if last and last.state == "lost":
         new = replace(new, lost_on=last.node)
-    draft.write("create", "done", reason, new, cause=cause)
+    draft.write("create", "done", reason, replace(new, crashes=last.crashes if last else None), cause=cause)
 
 
 def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) -> None:

@@ -6,6 +6,8 @@ from trimtab.model.records import Allocation, Rollout, Workload, replace
 from trimtab.model.units import format_duration
 from trimtab.policy import lifecycle, versions
 from trimtab.policy.base import Agenda
+from trimtab.policy.crashes import slow_crash_loop
+from trimtab.policy.degradation import in_outage
 from trimtab.policy.groups import next_to_replace
 from trimtab.policy.volumes import canaries_run_beside
 from trimtab.policy.waiting import is_shut_in
@@ -56,14 +58,26 @@ def _failed_slot(draft: Draft, workload: Workload, rollout: Rollout) -> str | No
     return None
 
 
+def _ready_again_at(replicas: list[Allocation]) -> float:
+    """When their last outage ended: since then, one of them has been ready without a break."""
+    return min((a.healthy_since or 0 for a in replicas if a.healthy), default=0)
+
+
 def _failure(
     draft: Draft, workload: Workload, rollout: Rollout, live: list[Allocation], agenda: Agenda
 ) -> str | None:
     """The evictor holds the deadline of its replacements; canaries and new slots have theirs here."""
     if failed := _failed_slot(draft, workload, rollout):
         return failed
+    outdated = [a for a in live if not workload.is_current(a)]
+    outage, calm_since = in_outage(outdated), _ready_again_at(outdated)
     for new in live:
+        if workload.is_current(new) and (crashes := slow_crash_loop(new, draft.now)):
+            return f"slot {new.slot} has crashed {crashes.count} times: {crashes.cause}"
         since = new.created_at if new.canary and not new.node else new.started_at
+        if new.unready:
+            began = new.unready_since if new.was_ready else since
+            since = None if outage else max(began or 0, calm_since)
         if workload.is_current(new) and not new.healthy and since is not None:
             if (deadline := since + lifecycle.time_to_prove_s(workload.spec)) <= draft.now:
                 within = format_duration(workload.spec.update.deadline)

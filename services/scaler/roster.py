@@ -70,6 +70,7 @@ def member(draft: Draft, workload: Workload, slot: str, holder: Allocation | Non
     return Member(
         slot,
         broken=not holder.healthy,
+        lapsed=holder.unready and holder.was_ready,
         outdated=not workload.is_current(holder),
         busy=usages.busy(holder),
         domain=holder.node if label == "node" else draft.view.nodes[holder.node].labels.get(label or ""),

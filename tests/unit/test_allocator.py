@@ -105,12 +105,34 @@ def test_a_node_on_which_starts_keep_failing_is_avoided_for_a_while():
     world = Sandbox()
     world.agent = lambda a: {"state": "failed", "reason": "no such file"} if a.node == "n1" else obey(a)
     world.apply(replicas=6)
+    world.advance(15)
     world.apply("later")
     assert (world.homes(), world.status().healthy) == ({"n2": 3, "n3": 3}, 6)
     assert world.view.nodes["n1"].reason == "avoided for 10m, as starts keep failing: no such file"
     assert len(list(world.view.finished_on["n1"])) == 2
     world.advance(600)
     assert world.view.nodes["n1"].reason == ""
+
+
+def test_health_that_does_not_last_elsewhere_blames_no_node():
+    world = Sandbox()
+    world.apply(replicas=6)
+    for node in ("n1", "n2", "n3") * 4:
+        world.advance(4)
+        for replica in [a for a in world.live() if a.node == node]:
+            world.exit(replica)
+    assert [node.avoided_until for node in world.view.nodes.values()] == [None] * 3
+
+
+def test_replicas_that_started_before_starts_began_to_fail_blame_no_node():
+    world = Sandbox()
+    world.apply(replicas=2)
+    world.advance(3600)
+    world.agent = lambda a: {"state": "failed"} if a.node == "n3" else None
+    world.apply(replicas=6)
+    world.advance(120)
+    assert len(list(world.view.finished_on["n3"])) >= 2
+    assert [node.avoided_until for node in world.view.nodes.values()] == [None] * 3
 
 
 def test_a_workload_that_fails_everywhere_blames_no_node():

@@ -77,6 +77,7 @@ _WORKLOAD = {
     "desired_replicas": "Replicas that it should have.",
     "running_replicas": "Replicas that run.",
     "healthy_replicas": "Replicas that are healthy.",
+    "unready_replicas": "Replicas that run, and are withdrawn by their `ready` check.",
     "pending_replicas": "Replicas that wait to start.",
     "up_to_date_replicas": "Healthy replicas of the current version.",
     "complete_replicas": "Slots of a batch that have completed.",

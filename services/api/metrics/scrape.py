@@ -143,6 +143,8 @@ class Scrape:
         sheet.add("workload_desired_replicas", status.desired, *who)
         sheet.add("workload_running_replicas", status.running, *who)
         sheet.add("workload_healthy_replicas", status.healthy, *who)
+        live = self._view.live_of[workload.workload_id]
+        sheet.add("workload_unready_replicas", sum(a.unready and a.holds_slot for a in live), *who)
         sheet.add("workload_pending_replicas", status.pending, *who)
         sheet.add("workload_up_to_date_replicas", status.up_to_date, *who)
         sheet.add("workload_complete_replicas", status.complete, *who)

@@ -219,14 +219,15 @@ def _show_workloads(workloads: list[WorkloadRow]) -> None:
         for workload in workloads
     ]
     say_table(headings, rows)
-    troubled = (each for each in workloads if each["pending"] or each["status"] in ("failing", "rolled-back"))
+    bad = "degraded", "failing", "failed", "rolled-back"
+    troubled = (each for each in workloads if each["pending"] or each["status"] in bad)
     if first := next(troubled, None):
         complain(f"`trimtab why {short_name(first['tenant'], first['name'])}` says more")
 
 
 def _state(allocation: AllocationRow) -> str:
     if allocation["state"] == "running" and not allocation["healthy"]:
-        return "running (unhealthy)"
+        return "running (not ready)" if allocation.get("unready_since") else "running (unhealthy)"
     return allocation["state"] + " (canary)" * allocation.get("canary", False)
 
 

@@ -16,7 +16,7 @@ import typer
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = {
     **dict.fromkeys(("ready", "steady", "running", "complete", "done", "ok"), "green"),
-    **dict.fromkeys(("lost", "failing", "failed", "fail", "rolled-back"), "red"),
+    **dict.fromkeys(("lost", "degraded", "failing", "failed", "fail", "rolled-back"), "red"),
     **dict.fromkeys(("stopped", "skipped", "drained"), "dim"),
 }
 _ID = re.compile("[0-9a-f]{12}")

@@ -93,7 +93,7 @@ def _of_workload(name: str, workload: WorkloadRow | None, version: int | None) -
         else (workload["up_to_date"], "up to date" if workload["status"] == "rolling" else "healthy")
     )
     counted = f"{done} of {workload['desired']} {word}"
-    details = "; ".join(dict.fromkeys(filter(None, (counted, workload["reason"]))))
+    details = "; ".join(dict.fromkeys(filter(None, (counted, *workload["reason"].split("; ")))))
     on_trial = workload["status"] == "steady" and not workload["outcome"]
     status = "waiting out min_healthy" if on_trial else workload["status"]
     return _Progress(f"{name}: {status}, {details}", workload["outcome"], name)

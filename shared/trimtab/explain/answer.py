@@ -10,7 +10,7 @@ from ..model.records import Allocation, Node, Operation, Workload
 from ..policy.lookup import find_allocation, find_node, find_operation, find_workload
 from ..policy.status import workload_status
 from .case import Case, by_gravity, finding, name_of, span
-from .failures import is_restarting, of_failed, of_failing_slots, of_restarting
+from .failures import is_restarting, of_failed, of_failing_slots, of_restarting, of_unready
 from .fixes import compose_engine
 from .history import history
 from .nodes import of_node
@@ -101,7 +101,8 @@ def _of_replicas(
     yield from of_waiting(case, workload, (a for a in live if a.state == "pending"))
     yield from of_limited_replicas(case, workload, live)
     up = [a for a in live if a.state != "pending" and not (a.restarts and is_restarting(case, a))]
-    yield from of_unsettled(case, (a for a in up if not a.healthy))
+    yield from of_unready(case, (a for a in live if a.unready))
+    yield from of_unsettled(case, (a for a in up if not (a.healthy or a.unready)))
     if healthy := [a for a in up if a.healthy]:
         yield from of_running(case, workload, healthy, operations)
 
@@ -134,7 +135,8 @@ def _workload(case: Case, workload: Workload) -> Explanation:
     )
     stuck = status.status in ("converging", "rolling") and any(each["level"] == "problem" for each in found)
     state = "held up" if stuck else status.status.replace("-", " ")
-    summary = f"{name} is {state}: {done:,} of {status.desired:,} {word}, at version {workload.version}"
+    state = "has failed" if status.status == "failed" else f"is {state}"
+    summary = f"{name} {state}: {done:,} of {status.desired:,} {word}, at version {workload.version}"
     ended = (a for a in view.finished_of[workload_id] if a.uid == workload.uid)
     versions = (version for version in view.versions_of[workload_id] if version.uid == workload.uid)
     return _answer(

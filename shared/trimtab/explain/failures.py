@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..model.explanations import Finding
 from ..model.records import Allocation, Workload
-from .case import FEW, Case, counted, finding, name_of, some, who
+from ..policy.crashes import calm_s, crash_loop
+from .case import FEW, Case, counted, finding, name_of, some, span, who
 
 _FIGURES = re.compile(r"\d[\d.]*")
 # A replica that has been healthy for this long since its last restart is not in a loop.
@@ -18,9 +19,7 @@ def of_failing_slots(case: Case, workload: Workload, live: Sequence[Allocation])
     view = case.view
     proven_before = case.now - max(workload.spec.update.min_healthy, 5.0)
     serving = {
-        a.slot
-        for a in live
-        if a.healthy and (a.healthy_since or 0) <= proven_before and workload.is_current(a)
+        a.slot for a in live if a.sound and (a.healthy_since or 0) <= proven_before and workload.is_current(a)
     }
     troubled = {
         slot.slot
@@ -50,8 +49,12 @@ def _alike(allocations: Iterable[Allocation]) -> list[list[Allocation]]:
 
 
 def is_restarting(case: Case, allocation: Allocation) -> bool:
+    if crash_loop(allocation, case.now):
+        return True
     lately = case.now - (allocation.healthy_since or case.now) < _RECOVERED_AFTER_S
-    return allocation.wanted and lately and allocation.restarts > allocation.healthy
+    return (
+        allocation.wanted and lately and not allocation.unready and allocation.restarts > allocation.healthy
+    )
 
 
 def of_failed(case: Case, group: Sequence[Allocation]) -> Finding:
@@ -73,15 +76,34 @@ def of_failed(case: Case, group: Sequence[Allocation]) -> Finding:
 
 def of_restarting(case: Case, group: Sequence[Allocation]) -> Finding:
     worst = max(group, key=lambda a: a.restarts)
+    loop = crash_loop(worst, case.now)
     details = [
-        f"Slot {worst.slot} was restarted {counted(worst.restarts, 'time')} on {worst.node}.",
+        f"Slot {worst.slot} was restarted {counted(worst.restarts, 'time')} on {worst.node}."
+        if worst.restarts
+        else None,
         f"It has been up for {case.since(worst.healthy_since)}." if worst.healthy_since else None,
+        f"It has crashed {loop.count} times, last {case.since(loop.last_at)} ago. "
+        f"Its workload is degraded until it has run for {span(calm_s(loop))}."
+        if loop
+        else None,
         f"`trimtab logs {name_of(worst)}` has the whole log.",
     ]
     looping = f"{'keep' if len(group) > 1 else 'keeps'} restarting"
-    title = f"{who(group)} {looping if worst.restarts > 1 else 'exited'}"
-    cause = worst.reason.removeprefix("restarting: ")
+    title = f"{who(group)} {looping if loop or worst.restarts > 1 else 'exited'}"
+    cause = loop.cause if loop else worst.reason.removeprefix("restarting: ")
     return _with_exit(finding("problem", "crash", f"{title}: {cause}", details, about=group), worst)
+
+
+def of_unready(case: Case, replicas: Iterable[Allocation]) -> Iterator[Finding]:
+    for group in _alike(replicas):
+        first, them = min(group, key=lambda a: a.unready_since or 0), "them" if group[1:] else "it"
+        since = f"has not been ready for {case.since(first.unready_since or case.now)}"
+        details = [
+            f"Slot {first.slot} on {first.node} {since if first.was_ready else 'has never been ready'}.",
+            f"Nothing restarts {them} for that. Traffic returns as soon as the check passes.",
+        ]
+        title = f"{who(group)} {'are' if group[1:] else 'is'} not ready: {first.reason}"
+        yield finding("problem", "unready", title, details, about=group)
 
 
 def _with_exit(result: Finding, allocation: Allocation) -> Finding:

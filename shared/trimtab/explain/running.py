@@ -27,7 +27,8 @@ def of_unsettled(case: Case, replicas: Iterable[Allocation]) -> Iterator[Finding
 
 
 def _unsettled(case: Case, allocation: Allocation) -> str:
-    where, check = f"Slot {allocation.slot} on {allocation.node}", case.view.spec_of(allocation).health
+    spec = case.view.spec_of(allocation)
+    where, check = f"Slot {allocation.slot} on {allocation.node}", spec.health or spec.ready
     if allocation.state == "starting" and not allocation.reported:
         return f"{where}: its agent has yet to report."
     agent_is_silent = not allocation.placed_because or allocation.reason == STARTED

@@ -122,4 +122,5 @@ def _health(service: Service) -> None:
         "failures": failures,
         "start_within": format_duration(max(60, check["start_period"].seconds() + interval_s * failures)),
     }
-    check.note(CHANGED, "a replica that fails its check is restarted, as in Swarm")
+    instead = "if it tests a dependency, rename `health` to `ready`"
+    check.note(CHANGED, f"a replica that fails its check is restarted, as in Swarm; {instead}")

@@ -163,7 +163,10 @@ class AllocationRow(TypedDict):
     address: str | None
     version: int
     state: str
+    # It passes all its checks, `ready` among them.
     healthy: bool
+    # Since then only its `ready` check has kept it from being healthy.
+    unready_since: float | None
     restarts: int
     pid: int | None
     ports: dict[str, int]

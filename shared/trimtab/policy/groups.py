@@ -15,6 +15,8 @@ class Member:
     name: str
     waiting: bool = False
     broken: bool = False
+    # Broken only in that it has ceased to be ready. The budget may spare it, so the others go before it.
+    lapsed: bool = False
     outdated: bool = False
     busy: float = 0.0
     # Members are kept even across these: zones, say.
@@ -70,6 +72,11 @@ def next_to_replace(
     taken = under_way | {member.name for member in members if member.broken and not member.outdated}
     outdated = [member for member in members if member.outdated and member.name not in under_way]
     outdated.sort(
-        key=lambda member: (not member.broken, member.name not in first, natural_order(member.name))
+        key=lambda member: (
+            not member.broken,
+            member.lapsed,
+            member.name not in first,
+            natural_order(member.name),
+        )
     )
     return outdated[: max(at_once - len(taken), 0)]

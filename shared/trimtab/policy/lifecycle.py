@@ -54,7 +54,7 @@ def stop(draft: Draft, allocation: Allocation, reason: str, cause: str, *, at_on
         draft.write("stop", "done", reason, stopped, cause=cause, source=allocation.node)
     elif allocation.wanted:
         published = (
-            allocation.healthy and bool(allocation.ports) and draft.view.workload_of(allocation) is not None
+            allocation.sound and bool(allocation.ports) and draft.view.workload_of(allocation) is not None
         )
         stopping = replace(
             allocation,
@@ -84,7 +84,8 @@ def uncharge(draft: Draft, allocations: Iterable[Allocation], reason: str, cause
 
 def time_to_prove_s(spec: WorkloadSpec) -> float:
     """How long a new replica has, from the start of its process, to have been healthy for `min_healthy`."""
-    return spec.update.deadline + spec.update.min_healthy + (spec.health.start_within if spec.health else 0)
+    to_start_s = max((check.start_within for check in spec.checks.values()), default=0)
+    return spec.update.deadline + spec.update.min_healthy + to_start_s
 
 
 def memory_of_slot(draft: Draft, allocation: Allocation) -> Slot:

@@ -7,12 +7,16 @@ from ..ledger.view import View
 from ..model.messages import UNENFORCED
 from ..model.names import natural_order
 from ..model.records import Allocation, Slot, Workload
+from .crashes import slow_crash_loop
+from .degradation import degradation
 from .slots import batch_slots, complete_count, desired_count
 from .trust import kept_behind
 from .versions import awaits_promotion, canary_health
 from .waiting import is_shut_in
 
-Status = Literal["steady", "converging", "rolling", "rolled-back", "failing", "complete"]
+Status = Literal[
+    "steady", "converging", "rolling", "degraded", "rolled-back", "failing", "failed", "complete"
+]
 
 # Begins the reason of waiting work that no node could hold even if it were empty.
 NEVER_FITS = "can never fit: "
@@ -46,6 +50,11 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
     ):
         # A process that is about to crash is healthy for an instant too.
         outcome = None
+    if status in ("steady", "converging", "rolling") and (degraded := degradation(workload, live, now)):
+        # Whoever waits for a rollout should hear how that ends.
+        given_up = outcome == "failed" or (degraded.hopeless and not _may_roll_back(workload))
+        status, outcome = "degraded", "failed" if given_up else None
+        reason = "; ".join(filter(None, (degraded.reason, reason)))
     if workload.rolled_back:
         status, reason, outcome = (
             "rolled-back",
@@ -54,9 +63,7 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         )
     elif workload.rollout and status in ("steady", "converging"):
         status, reason, outcome = "rolling", reason or f"version {workload.version} is proving itself", None
-    elif (
-        status == "failing" and workload.rollout and workload.rollout.stable and workload.spec.update.rollback
-    ):
+    elif status == "failing" and _may_roll_back(workload):
         # Whoever waits should hear of the rollback, unless the version could never even start.
         outcome = outcome if NEVER_FITS in reason else None
     notices = [notice.text for notice in view.notices_of[workload.workload_id]]
@@ -72,6 +79,10 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         reason="; ".join(filter(None, (reason, *notices, *warnings))),
         outcome=outcome,
     )
+
+
+def _may_roll_back(workload: Workload) -> bool:
+    return bool(workload.rollout and workload.rollout.stable and workload.spec.update.rollback)
 
 
 def _judge(
@@ -91,7 +102,7 @@ def _judge(
     serving = {
         a.slot
         for a in holders
-        if a.healthy and (a.healthy_since or 0) <= proven_before and (batch or workload.is_current(a))
+        if a.sound and (a.healthy_since or 0) <= proven_before and (batch or workload.is_current(a))
     }
     troubled = [s for s in slots if s.failures and workload.is_current(s) and s.outcome != "complete"]
     wanted_slots = batch_slots(workload)
@@ -109,8 +120,12 @@ def _judge(
         reason = (
             f"slot {worst.slot} has failed {worst.failures} time{'s' * (worst.failures > 1)}: {worst.reason}"
         )
+        ended = {s.slot for s in slots if s.outcome == "complete" or (s.outcome and workload.is_current(s))}
+        if batch and not live and ended.issuperset(wanted_slots):
+            return "failed", reason, "failed"
         return "failing" if given_up else "converging", reason, "failed" if given_up else None
-    if crashing := next((a for a in holders if a.state == "running" and not a.healthy and a.restarts), None):
+    down = (a for a in holders if a.state == "running" and a.restarts and not (a.healthy or a.unready))
+    if crashing := next((a for a in down if not slow_crash_loop(a, now)), None):
         times = f"{crashing.restarts} time{'s' * (crashing.restarts > 1)}"
         return "failing", f"slot {crashing.slot} was restarted {times}: {crashing.reason}", None
     if awaits_promotion(workload):

@@ -253,7 +253,7 @@ def _digest(view: View, old: Workload | None, spec: WorkloadSpec) -> str:
 
 def _healthy_by_another_check(view: View, old: Workload, spec: WorkloadSpec) -> set[str]:
     """Those replicas' digests. Taken in place, a wrong check would restart them all at once."""
-    serving = {a.version for a in view.live_of[spec.id] if a.uid == old.uid and a.healthy}
+    serving = {a.version for a in view.live_of[spec.id] if a.uid == old.uid and a.sound}
     versions = (view.versions[f"{old.uid}/{number}"] for number in serving)
     return {version.digest for version in versions if version.spec.probe != spec.probe}
 
@@ -330,12 +330,12 @@ def _rollout(draft: Draft, old: Workload, spec: WorkloadSpec, digest: str, caref
             return replace(before, promoted=promoted, only=only, stable=stable)
         if not changed:
             return None
-        stable = old.version if careful and any(a.healthy for a in changed) else None
+        stable = old.version if careful and any(a.sound for a in changed) else None
         return Rollout(started_at=draft.now, stable=stable, only=tuple(sorted({a.slot for a in changed})))
     if spec.type == "batch" or not live:
         return None
     stable = before.stable if before else None
-    if stable is None and any(a.healthy and old.is_current(a) for a in live):
+    if stable is None and any(a.sound and old.is_current(a) for a in live):
         stable = old.version
     if stable is None or view.versions[f"{old.uid}/{stable}"].digest == digest:
         return Rollout(started_at=draft.now)

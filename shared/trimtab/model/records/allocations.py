@@ -15,6 +15,17 @@ OperationState = Literal["requested", "running", "done", "failed", "skipped"]
 FINISHED = frozenset({"complete", "failed", "stopped", "lost"})
 
 
+class Crashes(Struct, frozen=True, kw_only=True):
+    """A slot's latest crashes on one template, each soon after the one before."""
+
+    digest: str
+    count: int
+    last_at: float
+    # The longest that it ran between two of them.
+    longest_run_s: float = 0.0
+    cause: str
+
+
 class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     """It holds its resources from the moment it has a node until it is finished.
 
@@ -63,7 +74,13 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     # The number of the agent's last report that was recorded.
     reported: int = 0
     healthy_since: float | None = None
+    # Since then only its `ready` check has kept it from being healthy.
+    unready_since: float | None = None
+    # It has passed that check at some time.
+    was_ready: bool = False
     restarts: int = 0
+    # With those of the slot's earlier allocations.
+    crashes: Crashes | None = None
     pid: int | None = None
     dir: str | None = None
     exit_code: int | None = None
@@ -109,7 +126,17 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def healthy(self) -> bool:
+        """It passes all its checks, so it gets traffic and lets other things go on."""
         return self.state == "running" and self.healthy_since is not None
+
+    @property
+    def unready(self) -> bool:
+        return self.state == "running" and self.unready_since is not None
+
+    @property
+    def sound(self) -> bool:
+        """It serves, or did until `ready` failed: so it may again at any moment, and is not to be wasted."""
+        return self.healthy or (self.unready and self.was_ready)
 
 
 class Operation(Record, frozen=True, kw_only=True):
