@@ -3,6 +3,7 @@
 import asyncio
 
 from trimtab.model.spec_sections import Health
+from trimtab.model.terminal_text import shown_line
 
 from . import pauses, probes
 from .driver import CheckFailed, Runner, describe_exit
@@ -32,7 +33,7 @@ async def _command(check: Health, runner: Runner, record: TaskRecord) -> None:
     code, output = await runner.execute(check.command, check.timeout)
     if code != 0:
         text = mask(record, output.decode(errors="replace"), cut=True)
-        last_line = text.strip().rpartition("\n")[2][-_MAX_OUTPUT_LENGTH:]
+        last_line = mask(record, shown_line(text.strip().rpartition("\n")[2]))[-_MAX_OUTPUT_LENGTH:]
         said = "".join(letter if letter.isprintable() else " " for letter in last_line)
         raise CheckFailed(describe_exit(code) + (f": {said}" if said else ""))
 

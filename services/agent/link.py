@@ -35,7 +35,7 @@ from .machine import address_towards
 from .node import Node
 from .obedience import take_up_acceptance
 from .removal import RemovalCheck
-from .secrets import mask
+from .secrets import masked_values
 from .stats import Sampler
 
 log = logging.getLogger(__name__)
@@ -216,10 +216,9 @@ class Link:
             return
         reply = LogsReply(error=f"node {self._name} has no logs of allocation {request.allocation}")
         if task := self._node.find(request.allocation):
-            read, finished = TaskLog(task.home).read, task.record.finished
+            task_log, finished = TaskLog(task.home, masked_values(task.record)), task.record.finished
             try:
-                reply = await asyncio.to_thread(read, request.cursor, request.tail, finished=finished)
-                reply.text = mask(task.record, reply.text)
+                reply = await asyncio.to_thread(task_log.answer, request, finished=finished)
             except OSError as error:
                 reply = LogsReply(error=f"node {self._name} cannot read the logs: {error}")
         await self._answer(raw, reply)

@@ -14,6 +14,8 @@ from trimtab.model.settings import AgentSettings
 from .state import Stored, load
 
 PLACE_DIGITS = 16
+# A name begins with its run's number.
+RUN_DIGITS = 9
 # Each run begins a file, so a task that keeps restarting could pile up small ones.
 MAX_SMALL_FILES = 100
 # A log takes at most one part in so many of the disk that is free or its own, so logs never fill a disk.

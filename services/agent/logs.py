@@ -1,69 +1,39 @@
-"""Reading a task's output: one stream of bytes, with a line of ours wherever some of it was dropped."""
+"""Reading a task's output, as lines or as it was written, with its secrets masked and its gaps marked."""
 
 import codecs
 import time
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from trimtab.model.messages import LogsReply
-from trimtab.model.units import format_size
+from trimtab.model.messages import LogsReply, LogsRequest
+from trimtab.model.terminal_text import shown_line
 
-from .log_files import LogFiles, Piece
+from .log_files import RUN_DIGITS, LogFiles
+from .log_lines import LOST, lines_before, lines_from, rotated, unfinished_line_start
+from .log_stream import PAGE_BYTES, Stream
+from .secrets import without
 
-REPLY_BYTES = 128 * 1024
 # An unfinished line is held back for this long, in case the rest follows.
 _LINE_SETTLES_S = 0.5
-_ROTATED = "trimtab: {} of earlier output was dropped, to keep the log within its allowance\n"
-_LOST = "trimtab: output was dropped here, because the node could not write it (is its disk full?)\n"
-
-
-def _slice(pieces: list[Piece], start: int, end: int) -> bytes:
-    """Where output was lost it has newlines, so that every byte keeps its place."""
-    data = b""
-    for piece in pieces:
-        if piece.start < end and piece.end > start:
-            data = data.ljust(piece.start - start, b"\n")
-            with open(piece.path, "rb") as file:
-                file.seek(max(0, start - piece.start))
-                data += file.read(min(end, piece.end) - max(start, piece.start))
-    return data
-
-
-def _tail_start(pieces: list[Piece], oldest: int, lines: int) -> int:
-    if lines <= 0:
-        return pieces[-1].end
-    # The stream's last byte ends a line rather than beginning one.
-    end = pieces[-1].end - 1
-    while end > oldest:
-        start = max(oldest, end - REPLY_BYTES)
-        parts = _slice(pieces, start, end).rsplit(b"\n", lines)
-        if len(parts) > lines:
-            return start + len(parts[0]) + 1
-        lines, end = lines - len(parts) + 1, start
-    return oldest
-
-
-def _unbroken(pieces: list[Piece], cursor: int) -> tuple[int, int | None]:
-    """Where the output that follows the cursor stops, and where it goes on if some was lost there."""
-    for piece, following in pairwise(pieces):
-        if piece.end < following.start and cursor < following.start:
-            return max(cursor, piece.end), following.start
-    return pieces[-1].end, None
+_TRIES = 5
+# A failure's last lines are looked for in so many pages.
+_LAST_PAGES = 16
 
 
 class TaskLog:
     """Its methods block."""
 
-    def __init__(self, home: Path) -> None:
-        self._files = LogFiles(home)
+    def __init__(self, home: Path, secrets: Sequence[str] = ()) -> None:
+        self._files, self._secrets = LogFiles(home), secrets
 
     def prefix_for(self, run: int) -> Path:
         self._files.folder.mkdir(0o700, exist_ok=True)
-        return self._files.folder / f"{run:09d}"
+        return self._files.folder / f"{run:0{RUN_DIGITS}d}"
 
     def last_run(self) -> int:
         """The number of the latest run that has left a file, or 0."""
-        return max((int(path.name[:9]) for path in self._files.folder.glob("[0-9]" * 9 + "*")), default=0)
+        files = self._files.folder.glob("[0-9]" * RUN_DIGITS + "*")
+        return max((int(path.name[:RUN_DIGITS]) for path in files), default=0)
 
     def extent(self) -> tuple[int, float]:
         """How much was ever written, dropped files included, and when last; 0 if never."""
@@ -71,53 +41,77 @@ class TaskLog:
         return (pieces[-1].end, pieces[-1].modified) if pieces else (0, 0.0)
 
     def ending(self, lines: int, size: int) -> str:
-        """Its last lines, cut to `size` bytes."""
-        if not (pieces := self._files.pieces()):
-            return ""
-        end = pieces[-1].end
-        start = _tail_start(pieces, max(pieces[0].start, end - size), lines)
-        text = ""
-        while start < end and (reply := _read_from(pieces, start, finished=True)).cursor > start:
-            text, start = text + reply.text, reply.cursor
-        return text
+        """Its last lines as they are shown, cut to `size` bytes."""
+        text, before = "", None
+        for _ in range(_LAST_PAGES):
+            asked = LogsRequest(allocation="", cursor=before, lines=lines, backward=True)
+            page = self.answer(asked, finished=True)
+            found = [*[f"trimtab: {page.gap}"] * bool(page.gap), *(page.lines or ())]
+            text = "".join(f"{line}\n" for line in found).removesuffix("\n" * page.continues) + text
+            lines, before = lines - len(found) + page.continues, page.start
+            if lines <= 0 or not before or len(text) >= size:
+                break
+        return text.encode()[-size:].decode(errors="ignore")
+
+    def answer(self, asked: LogsRequest, *, finished: bool) -> LogsReply:
+        if not (most := asked.lines):
+            return self.read(asked.cursor, asked.tail, finished=finished)
+
+        def read(stream: Stream) -> LogsReply:
+            at = asked.cursor
+            if at is None and (asked.backward or asked.tail == 0):
+                at = stream.end if finished else unfinished_line_start(stream)
+            elif at is None:
+                at = stream.tail_start(asked.tail) if asked.tail else 0
+            return (
+                lines_before(stream, at, most) if asked.backward else lines_from(stream, at, most, finished)
+            )
+
+        page = self._read(read, by_run=True) or LogsReply(lines=[])
+        shown = [shown_line(line, controls=asked.controls) for line in (*(page.lines or ()), page.unfinished)]
+        # Again, since a colour may have stood inside a value.
+        *page.lines, page.unfinished = (without(self._secrets, line) for line in shown)
+        return page
 
     def read(self, cursor: int | None, tail: int | None, *, finished: bool) -> LogsReply:
-        for _ in range(5):
+        """As it was written, with a line of ours wherever some was dropped."""
+
+        def read(stream: Stream) -> LogsReply:
+            at = cursor if cursor is not None else 0 if tail is None else stream.tail_start(tail)
+            return _text_from(stream, min(at, stream.end), finished)
+
+        return self._read(read, by_run=False) or LogsReply()
+
+    def _read(self, read: Callable[[Stream], LogsReply], *, by_run: bool) -> LogsReply | None:
+        for _ in range(_TRIES):
             try:
-                return self._read(cursor, tail, finished)
+                pieces = self._files.pieces()
+                return read(Stream(pieces, self._secrets, by_run=by_run)) if pieces else None
             except FileNotFoundError:
                 continue
-        return LogsReply(cursor=cursor or 0, more=True)
-
-    def _read(self, cursor: int | None, tail: int | None, finished: bool) -> LogsReply:
-        if not (pieces := self._files.pieces()):
-            return LogsReply()
-        oldest, mark = pieces[0].start, ""
-        if cursor is None and tail is not None and (tail <= 0 or oldest < pieces[-1].end):
-            start = _tail_start(pieces, oldest, tail)
-            cursor = start if start > oldest or tail <= 0 else None
-        if (cursor := cursor or 0) < oldest:
-            # A file seldom begins where a line does.
-            first = _slice(pieces, oldest, min(oldest + REPLY_BYTES, _unbroken(pieces, oldest)[0]))
-            oldest += first.find(b"\n") + 1
-            cursor, mark = oldest, _ROTATED.format(format_size(oldest - cursor))
-        reply = _read_from(pieces, min(cursor, pieces[-1].end), finished)
-        reply.text = mark + reply.text
-        return reply
+        raise OSError("its files are rotated faster than they can be read")
 
 
-def _read_from(pieces: list[Piece], cursor: int, finished: bool) -> LogsReply:
-    end, resumes = _unbroken(pieces, cursor)
-    data = _slice(pieces, cursor, min(end, cursor + REPLY_BYTES))
-    more = cursor + len(data) < end
-    if resumes is not None and not more:
-        text = data.decode(errors="replace")
-        # Lines are held back until they are whole or settled, so nearly every cursor is at the start of one.
-        text += _LOST if text.endswith("\n") or not text else f"\n{_LOST}"
-        return LogsReply(text=text, cursor=resumes, more=resumes < pieces[-1].end)
-    settled = not more and (finished or abs(time.time() - pieces[-1].modified) > _LINE_SETTLES_S)
-    if not settled and (b"\n" in data or not more):
-        data = data[: data.rfind(b"\n") + 1]
+def _text_from(stream: Stream, at: int, finished: bool) -> LogsReply:
+    mark = ""
+    if at < stream.start:
+        at, mark = (first := stream.first_whole_line()), f"trimtab: {rotated(first - at)}\n"
+    stretch = stream.stretch_from(at)
+    if at < stretch.start:
+        return LogsReply(
+            text=f"{mark}trimtab: {LOST}\n", cursor=stretch.start, more=stretch.start < stream.end
+        )
+    end = min(stretch.end, at + PAGE_BYTES)
+    more = end < stretch.end
+    if stretch.cut_after and not more:
+        text, resumes = stream.masked(at, end).decode(errors="replace"), stream.stretch_from(end).start
+        text = mark + text.removesuffix("\n") + f"\ntrimtab: {LOST}\n"
+        return LogsReply(text=text, cursor=resumes, more=resumes < stream.end)
+    whole = at + stream.raw(at, end).rfind(b"\n") + 1
+    if more:
+        end = whole if whole > at else stream.clean_cut(end - 1, at + 1)
+    elif not finished:
+        end = max(whole, stream.safe_end()) if abs(time.time() - stream.modified) > _LINE_SETTLES_S else whole
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(data, final=finished and not more)
-    return LogsReply(text=text, cursor=cursor + len(data) - len(decoder.getstate()[0]), more=more)
+    text = decoder.decode(stream.masked(at, end), final=finished and not more)
+    return LogsReply(text=mark + text, cursor=end - len(decoder.getstate()[0]), more=more)

@@ -1,7 +1,7 @@
 """A task's secrets: sealed in its record, in clear only in memory, and masked in what it says."""
 
 import logging
-import re
+from collections.abc import Sequence
 
 from trimtab.model.messages import Assignment
 
@@ -10,9 +10,9 @@ from .state import Folder, TaskRecord
 
 log = logging.getLogger(__name__)
 
-_MASK = "***"
+MASK = "***"
 # Masking anything shorter would garble a log, and show the value by where the gaps are.
-_SHORTEST_MASKED = 4
+SHORTEST_MASKED = 4
 
 
 def receive(record: TaskRecord, assignment: Assignment, folder: Folder) -> None:
@@ -68,21 +68,27 @@ def registry_login(record: TaskRecord) -> tuple[str, str] | None:
     return user, password
 
 
-def mask(record: TaskRecord, text: str, *, cut: bool = False) -> str:
-    """With `cut`, the text is the end of a longer one, and so may begin in the middle of a value."""
-    if not record.revealed:
-        return text
+def masked_values(record: TaskRecord) -> list[str]:
+    """What must not be shown, the longest first."""
     values = list(record.revealed.values())
     if record.spec and record.spec.registry_login in record.revealed:
         values.append(record.revealed[record.spec.registry_login].partition(":")[2])
     # Line by line too, since output is read and cut in lines.
     pieces = {piece.strip() for value in values for piece in (value, *value.splitlines())}
-    masked = sorted((piece for piece in pieces if len(piece) >= _SHORTEST_MASKED), key=len, reverse=True)
-    if not masked:
-        return text
-    if cut:
+    return sorted((piece for piece in pieces if len(piece) >= SHORTEST_MASKED), key=len, reverse=True)
+
+
+def without(values: Sequence[str], text: str) -> str:
+    for value in values:
+        text = text.replace(value, MASK)
+    return text
+
+
+def mask(record: TaskRecord, text: str, *, cut: bool = False) -> str:
+    """With `cut`, the text is the end of a longer one, and so may begin in the middle of a value."""
+    if (masked := masked_values(record)) and cut:
         rest = text.lstrip("\ufffd")
-        for length in range(min(len(rest), len(masked[0])), _SHORTEST_MASKED - 1, -1):
+        for length in range(min(len(rest), len(masked[0])), SHORTEST_MASKED - 1, -1):
             if any(piece.endswith(rest[:length]) for piece in masked):
-                return _MASK + mask(record, rest[length:])
-    return re.sub("|".join(map(re.escape, masked)), _MASK, text)
+                return MASK + without(masked, rest[length:])
+    return without(masked, text)

@@ -21,7 +21,7 @@ from .logs import TaskLog
 from .procfs import boot_id, uptime_s
 from .provisioning import Provisioner
 from .restarts import after_exit
-from .secrets import insist_on_secrets, mask
+from .secrets import insist_on_secrets, mask, masked_values
 from .silence import until_silent
 from .state import TaskRecord, write_atomically
 from .watch import until_unhealthy
@@ -280,7 +280,7 @@ class Supervisor:
 
     def _last_lines(self) -> str:
         try:
-            return mask(self.record, TaskLog(self.home).ending(_LAST_LINES, _LAST_BYTES), cut=True)
+            return TaskLog(self.home, masked_values(self.record)).ending(_LAST_LINES, _LAST_BYTES)
         except OSError:
             return ""
 

@@ -275,8 +275,14 @@ class LogsRequest(Message):
     """Api to agent. Without a cursor it starts `tail` lines from the end, or at the oldest line kept."""
 
     allocation: str
-    cursor: int | None = None
+    cursor: Bytes | None = None
     tail: int | None = None
+    # Asks for at most so many `lines` in place of `text`. An older agent gives `text` all the same.
+    lines: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    # The lines before the cursor, or before the end.
+    backward: bool = False
+    # Leaves in the lines what speaks to a terminal without laying text out.
+    controls: bool = False
 
 
 class LogsReply(Message):
@@ -285,6 +291,17 @@ class LogsReply(Message):
     # There is more to read at once.
     more: bool = False
     error: str | None = None
+    # They lie between `start` and `cursor`. The log has reached `end`.
+    lines: list[str] | None = None
+    start: int = 0
+    end: int = 0
+    # Says what is missing before the lines.
+    gap: str = ""
+    # The last line is too long for a page, and goes on in the next.
+    continues: bool = False
+    # What follows the cursor and has no newline yet, and whether it is a frame of a progress bar.
+    unfinished: str = ""
+    redrawn: bool = False
 
 
 class InventoryRequest(Message):
