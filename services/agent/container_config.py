@@ -55,7 +55,9 @@ def container_config(
 ) -> Json:
     inherited = (variable.partition("=") for variable in (image.get("Config") or {}).get("Env") or ())
     base = {"PATH": _ENGINES_PATH} | {name: value for name, _, value in inherited} | (addresses or {})
-    environment = environment_for(task, spec, node, base, cards.variables(task, in_container=True), secrets)
+    environment = environment_for(
+        task, spec, node, base, cards.variables(task, in_container=True), secrets, path_in(image, ".")
+    )
     command, arguments = words_for(spec, environment)
     bindings: dict[str, list[Json]] = {}
     for name, port in task.ports.items():

@@ -8,6 +8,7 @@ from trimtab.model.spec import WorkloadSpec
 
 from .container_config import Json, path_in
 from .driver import CannotStart
+from .secret_files import give_to_container
 from .volumes import Owner, hand_over
 
 if TYPE_CHECKING:
@@ -33,16 +34,23 @@ def binds(spec: WorkloadSpec, image: Json, volumes: dict[str, Path], sources: di
     ]
 
 
-async def give_volumes(
-    client: "EngineClient", container: str, spec: WorkloadSpec, image: Json, volumes: dict[str, Path]
+async def give_to_user(
+    client: "EngineClient",
+    container: str,
+    home: Path,
+    spec: WorkloadSpec,
+    image: Json,
+    volumes: dict[str, Path],
 ) -> None:
-    """Before the container starts. One that runs as root finds them as it left them."""
+    """Its volumes and secrets, before it starts. One that runs as root finds them as it left them."""
     user = spec.user or (image.get("Config") or {}).get("User")
-    if volumes and user and (owner := await _owner(client, container, user))[0]:
+    if (volumes or spec.secret_files) and user and (owner := await _owner(client, container, user))[0]:
         if max(owner) >= 2**31:
             raise CannotStart(f"user: {user} is too large for an id")
         for path in volumes.values():
             await asyncio.to_thread(hand_over, path, owner)
+        if spec.secret_files:
+            await asyncio.to_thread(give_to_container, home, owner)
 
 
 async def _owner(client: "EngineClient", container: str, written: str) -> Owner:

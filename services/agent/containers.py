@@ -32,7 +32,7 @@ from .container_exec import ContainerGuest
 from .container_logs import copy_logs
 from .container_meter import EngineSamples, find_cgroup, find_process, processes_of
 from .container_notes import NOTES_FILE, Notes
-from .container_places import binds, give_volumes
+from .container_places import binds, give_to_user
 from .container_stop import ask_container
 from .driver import CannotStart, Exit, Guest, Meter, Started, Target
 from .engine import Engine, EngineRefusal, EngineUnreachable
@@ -47,6 +47,7 @@ from .mount_links import mount_sources
 from .neighbours import Neighbours
 from .probes import own_hosts
 from .procfs import boot_id, uptime_s
+from .secret_files import mount_for_container
 from .secrets import registry_login
 from .state import ContainerRun, TaskRecord, load, write_atomically
 from .stopping import Stop
@@ -176,6 +177,8 @@ class ContainerRunner:
             self._labels | SCRATCH_ONLY | {"trimtab.node": engine.node, "trimtab.workload": self._spec.id}
         )
         try:
+            mounted = config["HostConfig"]["Mounts"]
+            await asyncio.to_thread(mount_for_container, self._home, record, self._image, mounted)
             await asyncio.to_thread(mount_given, self._home, config, self._image)
             config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.parents)
             fit_to_host(config, engine.settings)
@@ -187,7 +190,7 @@ class ContainerRunner:
             self._write_notes()
             await (await engine.client()).create(name, config)
             volumes |= self._volumes.for_its_user()
-            await give_volumes(await engine.client(), name, self._spec, self._image, volumes)
+            await give_to_user(await engine.client(), name, self._home, self._spec, self._image, volumes)
         except CannotStart:
             record.run = None
             raise

@@ -1,9 +1,8 @@
-"""Linking a process's volumes and mounts into its directory. The directory is the task's to tamper with."""
+"""Putting a process's volumes, mounts and secrets in its directory, which is the task's to tamper with."""
 
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from trimtab.model.spec import WorkloadSpec
@@ -12,10 +11,10 @@ from .driver import CannotStart
 from .isolation.user import User
 from .mount_links import mount_sources
 from .mounts import insist_on_read_only
+from .secret_files import write_for_process
 from .state import TaskRecord
 from .volumes import hand_over, open_volumes, volume_paths
-
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+from .work_folder import folder_in
 
 
 def _inside(place: str) -> PurePosixPath:
@@ -61,34 +60,19 @@ def lay_out(home: Path, record: TaskRecord, user: User | None) -> None:
         links[at] = Path(os.path.relpath(volume, work / _inside(at).parent))
     for place in sorted(links, key=_inside):
         try:
-            with _made(work, _inside(place).parent, user) as parent:
+            with folder_in(work, _inside(place).parent, user) as parent:
                 _link(parent, _inside(place).name, links[place])
         except OSError as error:
             raise CannotStart(f"cannot put a volume or a mount at {place}: {error.strerror}") from None
+    write_for_process(work, record, user)
     start = starting_directory(spec)
     if start.startswith("/"):
         if not os.path.isdir(start):
             raise CannotStart(f"workdir: this node has no directory {start}")
     else:
         # Beyond a link it is the task's own affair, and the command fails if it is missing.
-        with contextlib.suppress(NotADirectoryError), _made(work, PurePosixPath(start), user):
+        with contextlib.suppress(NotADirectoryError), folder_in(work, PurePosixPath(start), user):
             pass
-
-
-@contextlib.contextmanager
-def _made(work: Path, path: PurePosixPath, user: User | None) -> Iterator[int]:
-    """A descriptor of that folder, reached through no link."""
-    with contextlib.ExitStack() as opened:
-        opened.callback(os.close, current := os.open(work, _FOLDER))
-        for step in path.parts:
-            new = False
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(step, 0o755, dir_fd=current)
-                new = True
-            opened.callback(os.close, current := os.open(step, _FOLDER, dir_fd=current))
-            if new and user:
-                os.fchown(current, user.uid, user.gid)
-        yield current
 
 
 def _link(parent: int, name: str, target: Path) -> None:

@@ -21,7 +21,7 @@ def receive(record: TaskRecord, assignment: Assignment, folder: Folder) -> None:
     if not spec or not assignment.secrets:
         return
     for name in spec.secret_names:
-        kept = name in record.revealed and name in spec.secrets.values()
+        kept = name in record.revealed and name in spec.replicas_secrets
         sealed = assignment.secrets.get(f"{spec.tenant}/{name}")
         if sealed and not kept and sealed != record.secrets.get(name):
             record.secrets[name] = sealed
@@ -54,7 +54,7 @@ def _value(record: TaskRecord, name: str) -> str:
 
 
 def insist_on_secrets(record: TaskRecord) -> None:
-    for name in record.spec.secrets.values() if record.spec else ():
+    for name in sorted(record.spec.replicas_secrets) if record.spec else ():
         _value(record, name)
 
 

@@ -14,7 +14,7 @@ from trimtab.model.spec import WorkloadSpec
 from trimtab.runtime.process import run_together, wait_for_event
 from trimtab.runtime.tracing import Tracing, traceparent
 
-from . import pauses
+from . import pauses, secret_files
 from .driver import CannotStart, Exit, Runner, Started
 from .health import check_name, check_of
 from .logs import TaskLog
@@ -104,7 +104,12 @@ class Supervisor:
                 log.error("task %s: %s; trying again", self.record.task.id, error)
                 await asyncio.sleep(1)
 
+    async def _remove_secret_files(self) -> None:
+        if (spec := self.record.spec) and spec.secret_files:
+            await asyncio.to_thread(secret_files.remove, self.home, spec)
+
     async def _leave(self) -> None:
+        await self._remove_secret_files()
         if self.record.task.stop:
             span = self._span("stop", self.record.task.traceparent)
             await self._finish("stopped", self.record.status.exit_code, "", span)
@@ -205,6 +210,7 @@ class Supervisor:
     async def _exited(self, ended: Exit) -> None:
         record = self.record
         assert record.spec
+        await self._remove_secret_files()
         ended = replace(ended, reason=mask(record, ended.reason))
         run, check, batch = record.run, check_of(record.spec), record.spec.type == "batch"
         unhealthy, passed = bool(run and run.unhealthy), not (run and check and not run.passed)
@@ -257,6 +263,7 @@ class Supervisor:
         else:
             await self.try_to_save()
         ended = await self.runner.end(grace_s)
+        await self._remove_secret_files()
         span.end()
         if record.task.stop:
             await self._finish("stopped", ended.code, "", traceparent(span))

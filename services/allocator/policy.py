@@ -19,7 +19,7 @@ from trimtab.model.records import (
     replace,
 )
 from trimtab.model.settings import Settings
-from trimtab.policy import trust
+from trimtab.policy import order, trust
 from trimtab.policy.base import News, Policy
 from trimtab.policy.limits import lower_allowances
 from trimtab.policy.shares import Turns
@@ -68,7 +68,7 @@ class Allocator(Policy):
                 or any(_may_free_room(view, record) for record in news.records)
             ):
                 ids |= view.waiting_of.groups.keys() | self._in_line
-            ids |= _next_in_order(view, ids)
+            ids |= order.starting_after(view, view.waiting_of.groups, ids)
         for workload_id in sorted(ids & self._in_line):
             self._start_reserved(draft, workload_id)
         waiting = [view.workloads[id] for id in ids if id in view.waiting_of.groups and id in view.workloads]
@@ -123,8 +123,9 @@ class Allocator(Policy):
         for allocation in [a for a in view.live_of[workload_id] if _is_reserved(a) and view.workload_of(a)]:
             node = view.nodes[allocation.node or ""]
             why = trust.refusal(node, view.version_of(allocation))
-            if why or not node.takes_work:
-                reason = f"its destination {node.name} {why or 'no longer takes work'}"
+            gate = order.awaited(view, view.spec_of(allocation))
+            if why or gate or not node.takes_work:
+                reason = gate or f"its destination {node.name} {why or 'no longer takes work'}"
                 unbooked = replace(allocation, node=None, address=None, ports={}, devices=(), reason=reason)
                 draft.write("wait", "running", reason, unbooked, cause=allocation.trace)
             elif allocation.slot in occupied or cut_off_on(view, allocation):
@@ -159,12 +160,6 @@ def _nodes_to_review(view: View, news: News) -> set[str]:
     failed_on = {r.node or "" for r in news.records if isinstance(r, Allocation) and r.state == "failed"}
     due = {key.removeprefix(f"{Node.TYPE}/") for key in news.due}
     return failed_on | due | {r.name for r in news.records if isinstance(r, Node) and r.avoided_until}
-
-
-def _next_in_order(view: View, changed: set[str]) -> set[str]:
-    """Waiting workloads that start after one of those."""
-    waiting = (view.workloads[id].spec for id in view.waiting_of.groups if id in view.workloads)
-    return {spec.id for spec in waiting if any(f"{spec.tenant}/{name}" in changed for name in spec.after)}
 
 
 def _is_reserved(allocation: Allocation) -> bool:

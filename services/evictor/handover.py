@@ -8,6 +8,8 @@ from trimtab.policy import lifecycle
 from trimtab.policy.base import Agenda
 from trimtab.policy.degradation import in_outage
 from trimtab.policy.limits import charge_in_full
+from trimtab.policy.trial import silence_trial_ends_at
+from trimtab.policy.up_to_date import is_stale
 
 
 def advance(draft: Draft, operation: Operation, agenda: Agenda) -> None:
@@ -31,7 +33,9 @@ def advance(draft: Draft, operation: Operation, agenda: Agenda) -> None:
         lifecycle.finish(draft, operation, "failed", f"the replacement is {new.state}: {new.reason}")
     elif not new.wanted:
         lifecycle.finish(draft, operation, "skipped", f"the replacement was stopped: {new.reason}")
-    elif operation.kind == "replace" and not workload.is_current(new):
+    elif operation.kind == "replace" and (
+        is_stale(view, workload, new) if operation.renews else not workload.is_current(new)
+    ):
         _abandon(draft, operation, new, f"version {workload.version} has superseded it")
     elif not handed_over and not (original and original.wanted):
         _take_over_from_absent(draft, operation, original, new)
@@ -49,6 +53,8 @@ def _await_health(
 ) -> None:
     never = float("inf")
     proven_at = never if new.healthy_since is None else new.healthy_since + workload.spec.update.min_healthy
+    if operation.kind == "replace" and workload.is_current(new):
+        proven_at = max(proven_at, silence_trial_ends_at(draft.view, workload) or 0)
     deadline = operation.deadline or never
     if new.started_at:
         deadline = max(deadline, new.started_at + lifecycle.time_to_prove_s(workload.spec))

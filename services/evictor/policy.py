@@ -4,6 +4,7 @@ from trimtab.ledger.draft import Draft
 from trimtab.model.records import Allocation, Flag, Node, OfWorkload, Operation, Record
 from trimtab.model.settings import Settings
 from trimtab.policy.base import News, Policy
+from trimtab.policy.order import starting_after
 
 from .drain import advance_drain
 from .handover import advance
@@ -26,6 +27,8 @@ class Evictor(Policy):
             ids |= view.open_of.groups.keys()
         elif any(map(_may_unblock, news.records)):
             ids |= self._blocked
+        else:
+            ids |= starting_after(view, self._blocked, set(filter(None, ids)))
         concerned = sorted(id for id in ids if id and id in view.open_of.groups)
         self._blocked -= ids
 

@@ -6,14 +6,17 @@ from trimtab.ledger.charges import DISTURBED
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.names import within
-from trimtab.model.records import Allocation, Operation, Workload, replace
+from trimtab.model.records import Allocation, Operation, Version, Workload, replace
 from trimtab.model.settings import Settings
 from trimtab.model.units import format_duration
 from trimtab.placement.fit import Fit, Need, booked_on
 from trimtab.placement.rank import Choice, choose
 from trimtab.policy import lifecycle
 from trimtab.policy.crashes import after_crash
+from trimtab.policy.order import awaited
 from trimtab.policy.shares import Holdings
+from trimtab.policy.up_to_date import is_stale
+from trimtab.policy.versions import awaits_promotion
 from trimtab.policy.volumes import is_for, pins, stops_first, volume_of
 from trimtab.policy.waiting import NO_ROOM
 
@@ -38,6 +41,13 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
         lifecycle.finish(draft, request, "skipped", _what_became_of(original, workload))
     elif request.kind == "replace" and workload.is_current(original):
         lifecycle.finish(draft, request, "skipped", "the replica is up to date again")
+    elif request.renews and not (awaits_promotion(workload) and is_stale(view, workload, original)):
+        lifecycle.finish(draft, request, "skipped", "no canaries wait any more")
+    elif request.kind == "replace" and (
+        why := awaited(view, _version(view, request, workload, original).spec)
+    ):
+        # The scaler asks again when the way is open, so the wait does not count against `update.deadline`.
+        lifecycle.finish(draft, request, "skipped", why)
     elif request.parent and not ((parent := view.operations.get(request.parent)) and parent.open):
         lifecycle.finish(draft, request, "skipped", "the drain is over")
     elif request.beneficiary and not (
@@ -69,6 +79,17 @@ def _what_became_of(replica: Allocation | None, workload: Workload | None) -> st
     return f"the replica {what}: {replica.reason}"
 
 
+def _version(view: View, request: Operation, workload: Workload, original: Allocation) -> Workload | Version:
+    """The replacement's. A move keeps the replica's version: it must not try out a new one on the side."""
+    return workload if request.kind == "replace" and not request.renews else view.version_of(original)
+
+
+def _digest(view: View, request: Operation, workload: Workload, original: Allocation) -> str:
+    if request.kind != "replace":
+        return original.digest
+    return _version(view, request, workload, original).digest_for(original.slot)
+
+
 def _evict(draft: Draft, request: Operation, victim: Allocation) -> None:
     """Outside the budget, since the kernel would not wait. The slot starts again, elsewhere if it can."""
     crashed = replace(victim, crashes=after_crash(victim, draft.now, f"evicted: {request.reason}"))
@@ -88,13 +109,17 @@ def _start(
     broken = budget.is_broken(original)
     if not broken and (obstacle := budget.no_turn(view, workload, settings)):
         return obstacle
+    spec = _version(view, request, workload, original).spec
+    # A replica that has to leave whatever happens leaves, and its slot waits for `after` like any other.
+    if (gate := awaited(view, spec)) and request.kind == "move" and not (broken and request.parent):
+        return gate
     volume = volume_of(view, original) if request.kind == "replace" else None
-    if volume and volume.deleting and is_for(volume, workload.spec):
+    if volume and volume.deleting and is_for(volume, spec):
         return f"its volume on {volume.node} is being deleted"
     canary = view.allocations.get(request.replacement or "")
     if canary and canary.canary and canary.wanted and canary.node and workload.is_current(canary):
         return _promote(draft, request, workload, original, canary, settings)
-    way = _find_way(draft, request, workload, original, settings)
+    way = gate or _find_way(draft, request, workload, original, settings)
     if request.kind == "preempt" and (
         isinstance(way, str)
         or broken
@@ -121,7 +146,8 @@ def _start(
         )
         draft.write_operation(replace(done, target=target, replacement=replacement.id), replacement)
         return None
-    stop_first = way.in_its_place or stops_first(view, original, workload.spec) or view.spec_of(original).pins
+    rules = spec if request.renews else workload.spec
+    stop_first = way.in_its_place or stops_first(view, original, rules) or view.spec_of(original).pins
     if stop_first and (obstacle := budget.no_gap(view, workload, original)):
         if original.image_volumes and not workload.spec.disruption.max_unavailable:
             obstacle += ", and its image keeps data: raise that, or list the image's VOLUME in `scratch`"
@@ -179,7 +205,7 @@ def _is_overdue(draft: Draft, request: Operation, workload: Workload, original: 
     if draft.now < request.created_at + workload.spec.update.deadline:
         return False
     reason = f"no room within {format_duration(workload.spec.update.deadline)}: {why}"
-    unborn = replace(original, digest=workload.digest_for(original.slot), node=None)
+    unborn = replace(original, digest=_digest(draft.view, request, workload, original), node=None)
     draft.write("fail", "failed", reason, lifecycle.after_failure(draft, unborn, reason), cause=request.trace)
     return True
 
@@ -189,9 +215,7 @@ def _find_way(
 ) -> _Way | str:
     """A destination, or why there is none."""
     view, updating = draft.view, request.kind == "replace"
-    # A move keeps the replica's version: it must not try out a new one on the side.
-    version = workload if updating else view.version_of(original)
-    digest = workload.digest_for(original.slot) if updating else original.digest
+    version, digest = _version(view, request, workload, original), _digest(view, request, workload, original)
     stays = workload.spec.type == "system" or workload.spec.move == "never"
     need = Need(workload, version, only=original.node if stays else request.target, leaving=original)
     failures = lifecycle.failures_of(view, original, digest)
@@ -213,10 +237,11 @@ def _find_way(
 
 def _replacement(draft: Draft, request: Operation, workload: Workload, original: Allocation) -> Allocation:
     new = lifecycle.new_allocation(draft, workload, original.slot, request.reason)
-    if request.kind == "replace":
+    if request.kind == "replace" and not request.renews:
         return new
     new = replace(new, crashes=original.crashes)
-    return replace(new, version=original.version, digest=original.digest, resources=original.resources)
+    digest = _digest(draft.view, request, workload, original)
+    return replace(new, version=original.version, digest=digest, resources=original.resources)
 
 
 def _begin(

@@ -5,6 +5,7 @@ from trimtab.model.messages import Assignment, CollectionRules, Task
 from trimtab.model.records import Allocation, Node, NodeKey, Record, Volume
 from trimtab.model.settings import GcSettings, RegistrarSettings, Settings
 from trimtab.policy.grants import mount_grants, writable_grants
+from trimtab.policy.up_to_date import stamps_now
 from trimtab.policy.volumes import volume_of
 
 # Every service that reads stats gets every node's, so the fleet as a whole sends about this many a second.
@@ -65,6 +66,10 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
                 traceparent=allocation.trace,
             )
             assignment.tasks.append(task)
+    for spec in assignment.templates.values():
+        assignment.secret_stamps |= {
+            f"{spec.tenant}/{n}": stamp for n, stamp in stamps_now(view, spec).items()
+        }
     if any(spec.mounts for spec in assignment.templates.values()):
         assignment.writable_grants = writable_grants(view)
     return assignment

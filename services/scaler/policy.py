@@ -4,7 +4,7 @@ from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Node, OfWorkload, Operation, Record, Workload
 from trimtab.model.settings import Settings
-from trimtab.policy import lifecycle
+from trimtab.policy import lifecycle, order
 from trimtab.policy.base import News, Policy
 
 from . import rollout
@@ -54,6 +54,9 @@ class Scaler(Policy):
         if any(isinstance(record, Node) for record in news.records):
             # A rollout may have been waiting for that node to take work again, or for its upgrade.
             causes = dict.fromkeys(self._outdated, "") | causes
+        if self._outdated:
+            changed = {record.workload_id for record in news.records if isinstance(record, OfWorkload)}
+            causes = dict.fromkeys(order.starting_after(view, self._outdated, changed), "") | causes
         causes, self._put_off = self._put_off | causes, {}
         for workload_id in sorted(causes):
             if len(draft.transactions) < _TRANSACTIONS_IN_A_PASS:

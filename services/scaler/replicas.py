@@ -6,6 +6,7 @@ from trimtab.model.records import Allocation, Slot, Workload, replace
 from trimtab.policy import lifecycle, trust
 from trimtab.policy.base import Agenda
 from trimtab.policy.numbering import data_has_gaps
+from trimtab.policy.up_to_date import takes_checks_in_place
 from trimtab.policy.versions import version_for_new
 
 # A slot that has been healthy for this long starts its back-off from the beginning again.
@@ -54,7 +55,7 @@ def converge(draft: Draft, workload: Workload, slots: list[str], agenda: Agenda,
 
 
 def _is_over(slot: Slot, workload: Workload) -> bool:
-    """A complete slot never runs again. One that used up its retries gets another go with a new template."""
+    """One that used up its retries gets another go with a new template. See also policy.completion."""
     return slot.outcome == "complete" or (slot.outcome == "failed" and workload.is_current(slot))
 
 
@@ -113,9 +114,19 @@ def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) 
     elif not allocation.node and not allocation.canary:
         target = version_for_new(draft.view, workload)
         version, digest, resources = target.version, target.digest_for(allocation.slot), target.spec.resources
+    elif (
+        allocation.node
+        and takes_checks_in_place(draft.view, workload, allocation)
+        and not trust.refusal(draft.view.nodes[allocation.node], workload)
+    ):
+        version, digest, resources = (
+            workload.version,
+            workload.digest_for(allocation.slot),
+            allocation.resources,
+        )
     else:
         return
-    if version != allocation.version:
+    if (version, digest) != (allocation.version, allocation.digest):
         draft.rely_on(workload)
         if workload.confined and allocation.node:
             draft.rely_on(draft.view.nodes[allocation.node])

@@ -4,11 +4,13 @@ from trimtab.ledger.draft import Draft
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Rollout, Workload, replace
 from trimtab.model.units import format_duration
-from trimtab.policy import lifecycle, versions
+from trimtab.policy import lifecycle, order, versions
 from trimtab.policy.base import Agenda
 from trimtab.policy.crashes import slow_crash_loop
 from trimtab.policy.degradation import in_outage
 from trimtab.policy.groups import next_to_replace
+from trimtab.policy.trial import silence_trial_ends_at
+from trimtab.policy.up_to_date import is_stale
 from trimtab.policy.volumes import canaries_run_beside
 from trimtab.policy.waiting import is_shut_in
 
@@ -23,8 +25,10 @@ def judge(draft: Draft, workload: Workload, agenda: Agenda) -> None:
     view, update = draft.view, workload.spec.update
     live = [a for a in view.live_of[workload.workload_id] if a.wanted and a.uid == workload.uid]
     live = [a for a in live if rollout.concerns(a.slot)]
-    if rollout.stable and update.rollback and (failure := _failure(draft, workload, rollout, live, agenda)):
-        versions.roll_back(draft, workload, rollout.stable, workload.trace, failure)
+    if (stable := versions.way_back(view, workload)) and (
+        failure := _failure(draft, workload, rollout, live, agenda)
+    ):
+        versions.roll_back(draft, workload, stable, workload.trace, failure)
         return
     if any(not workload.is_current(a) for a in live) or any(
         o.kind == "replace" for o in view.open_of[workload.workload_id]
@@ -71,7 +75,10 @@ def _failure(
         return failed
     outdated = [a for a in live if not workload.is_current(a)]
     outage, calm_since = in_outage(outdated), _ready_again_at(outdated)
+    on_trial = (silence_trial_ends_at(draft.view, workload) or 0) > draft.now
     for new in live:
+        if on_trial and new.restarts and workload.is_current(new):
+            return f"slot {new.slot} did not outlast health.silent_for: {new.reason}"
         if workload.is_current(new) and (crashes := slow_crash_loop(new, draft.now)):
             return f"slot {new.slot} has crashed {crashes.count} times: {crashes.cause}"
         since = new.created_at if new.canary and not new.node else new.started_at
@@ -94,15 +101,32 @@ def roll(draft: Draft, workload: Workload, usages: Usages, agenda: Agenda) -> No
         return
     holders = {a.slot: a for a in live if a.holds_slot}
     beside = _tend_canaries(draft, workload, holders, [a for a in live if a.canary])
-    at_once = workload.spec.disruption.max_parallel
-    under_way = {o.slot or "" for o in view.open_of[workload_id] if o.kind == "replace"}
+    if not order.awaited(view, workload.spec):
+        _bring_in(draft, workload, holders, beside, usages, agenda)
     if versions.awaits_promotion(workload):
+        _renew(draft, workload, holders, agenda)
+
+
+def _bring_in(
+    draft: Draft,
+    workload: Workload,
+    holders: dict[str, Allocation],
+    beside: dict[str, Allocation],
+    usages: Usages,
+    agenda: Agenda,
+) -> None:
+    view, workload_id = draft.view, workload.workload_id
+    at_once, first = workload.spec.disruption.max_parallel, list(beside)
+    under_way = {o.slot or "" for o in view.open_of[workload_id] if o.kind == "replace" and not o.renews}
+    if workload.rollout and versions.awaits_promotion(workload):
         tried = {a.slot for a in versions.canaries(view, workload)} | under_way
         missing = workload.spec.update.canary - len(tried)
         if canaries_run_beside(view, workload):
             _add_canaries(draft, workload, [a for slot, a in holders.items() if slot not in tried], missing)
             return
         at_once = min(at_once, len(under_way) + missing)
+        # The slots of superseded canaries, so that no more replicas leave the stable version.
+        first += [slot for slot, a in holders.items() if a.version > (workload.rollout.stable or 0)]
 
     members = [
         member(draft, workload, s, a, usages)
@@ -112,7 +136,7 @@ def roll(draft: Draft, workload: Workload, usages: Usages, agenda: Agenda) -> No
     # A slot on which this version has failed keeps its turn, so a bad version gets no further.
     failed = {s.slot: s for s in view.slots_of[workload_id] if s.failures and workload.is_current(s)}
     under_way |= {m.name for m in members if m.waiting and m.name in failed}
-    for turn in next_to_replace(members, at_once, under_way, first=[*failed, *beside]):
+    for turn in next_to_replace(members, at_once, under_way, first=[*failed, *first]):
         if turn.name in failed and failed[turn.name].not_before > draft.now:
             agenda.add(workload_id, failed[turn.name].not_before)
             continue
@@ -124,18 +148,42 @@ def roll(draft: Draft, workload: Workload, usages: Usages, agenda: Agenda) -> No
         )
 
 
+def _renew(draft: Draft, workload: Workload, holders: dict[str, Allocation], agenda: Agenda) -> None:
+    """A restart or a secret's new value does not wait for the canaries to be promoted."""
+    view, workload_id = draft.view, workload.workload_id
+    turns = workload.spec.disruption.max_parallel - sum(
+        o.kind == "replace" for o in view.open_of[workload_id]
+    )
+    stale = [
+        a
+        for a in holders.values()
+        if a.node
+        and is_stale(view, workload, a)
+        and not (view.operation_about(a.id) or is_shut_in(view, workload, a))
+        and not order.awaited(view, view.spec_of(a))
+    ]
+    # As in a rollout, a slot on which it has failed keeps its turn.
+    failures = {a.id: lifecycle.failures_of(view, a, view.version_of(a).digest_for(a.slot)) for a in stale}
+    stale.sort(key=lambda a: (not failures[a.id], a.healthy, natural_order(a.slot)))
+    for outdated in stale[: max(turns, 0)]:
+        if (failed := failures[outdated.id]) and failed.not_before > draft.now:
+            agenda.add(workload_id, failed.not_before)
+        else:
+            draft.rely_on(workload)
+            reason = f"version {outdated.version} starts anew while version {workload.version} waits"
+            lifecycle.request(draft, "replace", outdated, reason, workload.trace, renews=True)
+
+
 def _tend_canaries(
     draft: Draft, workload: Workload, holders: dict[str, Allocation], canaries: list[Allocation]
 ) -> dict[str, Allocation]:
     """Stops those that have lost their purpose, and returns the others by slot."""
     kept = {}
+    # One that waited for `after` would use up its deadline.
+    may_start = versions.awaits_promotion(workload) and not order.awaited(draft.view, workload.spec)
     for canary in canaries:
         holder = holders.get(canary.slot)
-        needed = (
-            holder
-            and not workload.is_current(holder)
-            and (canary.node or versions.awaits_promotion(workload))
-        )
+        needed = holder and not workload.is_current(holder) and (canary.node or may_start)
         if needed and workload.is_current(canary):
             kept[canary.slot] = canary
         else:

@@ -13,7 +13,7 @@ from trimtab.ledger.view import View
 from trimtab.model.backup import Restorable
 from trimtab.model.messages import HeldTask, Holdings, NodeFacts, Position, Standing, TaskStatus
 from trimtab.model.records import Token
-from trimtab.policy import acceptance, doubt, intents
+from trimtab.policy import acceptance, doubt, intents, secrets
 from trimtab.policy.restoration import restored_ledger
 
 
@@ -26,6 +26,7 @@ def holdings_of(world):
                 task=task,
                 spec=given.templates[task.template],
                 status=TaskStatus(id=task.id, number=5, state="running", healthy=True),
+                secret_stamps={id.rpartition("/")[2]: stamp for id, stamp in given.secret_stamps.items()},
             )
             for task in given.tasks
         ]
@@ -130,3 +131,22 @@ def test_a_restore_brings_back_no_access_that_the_live_ledger_has_withdrawn():
     assert audit(snapshot) == [] and view.doubt and not view.tokens
     assert acceptance.unheard(view, {}) == ["n1", "n2"]
     assert list(View(restored_ledger(backup, "new", world.now)).tokens) == ["t"]
+
+
+@pytest.mark.parametrize("since", ["restart", "secret", "check"])
+def test_an_adopted_replica_is_replaced_if_its_secret_or_its_check_is_not_this_ledgers(since):
+    fields = {"replicas": 4, "secrets": {"KEY": "key"}}
+    older, newer = Sandbox(), Sandbox()
+    for world in (older, newer):
+        world.do(secrets.set_secret, "default", "key", "one")
+        world.apply(**fields)
+    if since == "check":
+        newer.apply(**fields, health={"command": "x"})
+    else:
+        newer.do(secrets.set_secret, "default", "key", "two" if since == "secret" else "one")
+    newer.advance(10)
+    put_in_doubt(older)
+    assert accept(older, holdings_of(newer))["adopt"] == 4
+    older.advance(10)
+    assert len(homes(older) & homes(newer)) == (4 if since == "restart" else 0)
+    assert older.status().outcome == "succeeded"

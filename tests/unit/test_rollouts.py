@@ -179,11 +179,11 @@ def test_a_wrong_check_never_reaches_healthy_replicas():
     assert ([a.id for a in world.live()], world.status().status) == (good, "rolled-back")
 
 
-def test_taking_a_new_check_back_or_changing_its_timing_restarts_nothing():
+def test_taking_a_new_check_back_restarts_nothing():
     world, good = running(health={"command": "right"})
     passes_only(world, "right")
     world.apply(replicas=4, command=["v1"], health={"command": "wrong"})
-    world.apply(replicas=4, command=["v1"], health={"command": "right", "failures": 9})
+    world.apply(replicas=4, command=["v1"], health={"command": "right", "failures": 3})
     world.advance(10)
     assert ([a.id for a in world.live()], world.status().outcome) == (good, "succeeded")
 

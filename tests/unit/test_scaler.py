@@ -49,7 +49,7 @@ def test_a_rollout_passes_over_a_replica_that_is_tied_to_a_cordoned_node(tied):
     assert (world.status().status, {a.version for a in world.live()}) == ("steady", {2})
 
 
-def test_a_finished_batch_slot_never_runs_again_even_after_collection():
+def test_a_finished_batch_slot_does_not_run_again_after_collection():
     world = Sandbox()
     world.apply(type="batch", replicas=2)
     for allocation in world.live():
@@ -57,9 +57,9 @@ def test_a_finished_batch_slot_never_runs_again_even_after_collection():
     world.advance(7200)
     assert world.view.allocations == {}
     world.start("scaler")
-    world.apply(type="batch", replicas=2, **V2)
+    world.apply(type="batch", replicas=2, priority=60)
     assert (world.live(), world.status().status) == ([], "complete")
-    world.apply(type="batch", replicas=3, **V2)
+    world.apply(type="batch", replicas=3, priority=60)
     assert [a.slot for a in world.live()] == ["2"]
 
 

@@ -9,6 +9,8 @@ from trimtab.bus.credentials import new_user_key
 from trimtab.ledger import codec
 from trimtab.ledger.draft import Draft, SeededSource
 from trimtab.ledger.transaction import Entry, Refused
+from trimtab.model.document_levels import fields_above
+from trimtab.model.documents import validate_documents
 from trimtab.model.errors import BadInput, Conflict
 from trimtab.model.messages import Position, Task, TaskStatus
 from trimtab.model.pool import PoolSpec
@@ -157,3 +159,36 @@ def test_no_event_holds_a_pools_commands_or_options():
 
     assert b'"exec"' in codec.encode(events) and b"hush" not in codec.encode(events)
     assert codec.withholds(events)
+
+
+def test_only_a_file_is_part_of_the_template_and_a_plain_use_suits_any_agent():
+    plain, spelled, kept, filed = (
+        spec(secrets={"PW": use})
+        for use in (
+            "db",
+            {"secret": "db"},
+            {"secret": "db", "on_change": "keep"},
+            {"secret": "db", "file": "pw"},
+        )
+    )
+    assert spelled == plain and plain.template_digest() == kept.template_digest() == "c526f5703552"
+    assert filed.template_digest() != plain.template_digest()
+    needed = [fields_above(0, each) for each in (plain, kept, filed)]
+    assert needed == [[], ["secrets.*.on_change"], ["secrets.*.file"]]
+
+
+@pytest.mark.parametrize(
+    ("use", "fields", "complaint"),
+    [
+        ({"file": "pw"}, {}, "secrets.PW.secret: this field is required$"),
+        ({"secret": "db", "on_change": "never"}, {}, "secrets.PW.on_change: expected 'roll' or 'keep'"),
+        ({"secret": "db", "flie": "pw"}, {}, "secrets.PW.flie: .*did you mean 'file'"),
+        ({"secret": "db", "file": "../pw"}, {}, "secrets.PW.file: .*reaches outside"),
+        ({"secret": "db", "file": "/etc/pw"}, {}, "secrets.PW.file: .*outside the replica's directory"),
+        ({"secret": "db", "file": "data/pw"}, {"volumes": {"d": "data"}}, "secrets.PW.file: .*in a volume"),
+        ({"secret": "db", "file": "pw"}, {"files": {"pw": "x"}}, "secrets.PW.file: something else is at"),
+    ],
+)
+def test_uses_of_a_secret_that_are_refused(use, fields, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        validate_documents([{"name": "w", "command": "x", "secrets": {"PW": use}, **fields}])

@@ -1,17 +1,36 @@
 """`--var` and `--env-file`."""
 
+import json
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trimtab.cli.variables import filled
+from trimtab.model.document_levels import level_needed
 from trimtab.model.documents import read_files
 from trimtab.model.env_file import read_env_file
 from trimtab.model.errors import BadInput
+from trimtab.model.messages import Task
+from trimtab_services.agent.environment import environment_for, words_for
 
 
 def fill(text, *assignments, env_files=()):
     return read_files(filled({"app.yaml": text.encode()}, list(assignments), list(env_files)).items())
+
+
+def started(spec):
+    task = Task(id="a", slot="north", template="t", version=1)
+    return environment_for(task, spec, "n", {"PATH": "/usr/bin:/bin"}, {}, {"key": "hunter2"})
+
+
+def output(spec):
+    environment = started(spec)
+    command, arguments = words_for(spec, environment)
+    return subprocess.run(
+        command + arguments, env=environment, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def env_file(data):
@@ -32,7 +51,7 @@ def test_numbers_keys_and_every_kind_of_document_are_filled():
 def test_any_value_stays_text(value):
     for each in (value, "null", "a\nreplicas: 9", "[a, b]", "${B}"):
         (spec,) = fill("name: w\ncommand: x\nenv:\n  A: ${A}\n  B: ${B}\n", f"A={each}", "B=b")
-        assert spec.env == {"A": each, "B": "b"} and spec.replicas is None
+        assert (started(spec)["A"], started(spec)["B"], spec.replicas) == (each, "b", None)
 
 
 def test_unknown_and_run_time_names_stay_as_typed(capsys):
@@ -58,7 +77,7 @@ def test_later_files_and_then_vars_win_and_unused_values_are_not_sent(tmp_path):
     (tmp_path / "1").write_text("A=1\nB=1\nC=1\nUNUSED=hunter2\n")
     (tmp_path / "2").write_text("B=${A}-${C}-pa$word\nC=2\n")
     paths = [str(tmp_path / "1"), str(tmp_path / "2")]
-    (sent,) = filled({"a": b"name: w\ncommand: ${A} ${B} ${C}"}, ["C=3"], paths).values()
+    (sent,) = filled({"a": b"name: w\ncommand: x\nenv:\n  E: ${A} ${B} ${C}"}, ["C=3"], paths).values()
     assert b'"1 1-3-pa$word 3"' in sent and b"hunter2" not in sent
 
 
@@ -94,3 +113,93 @@ def test_a_bad_line_is_named_and_not_quoted(line):
     with pytest.raises(BadInput, match=r"^a.env:3: ") as raised:
         env_file(f"A='1\n2'\n{line}\n".encode())
     assert "hunter2" not in str(raised.value)
+
+
+DOLLARS = st.lists(st.sampled_from(["$", "{", "}", "KEY", "${KEY}", "${B}", "x"])).map("".join)
+
+
+@given(DOLLARS, DOLLARS)
+def test_a_value_is_never_expanded_again_whatever_stands_beside_it(first, second):
+    text = "${A}${C}${TRIMTAB_SLOT}${A}{KEY} $${KEY}"
+    document = {
+        "name": "w",
+        "command": ["x", text],
+        "args": [text, "${OWN}"],
+        "env": {"E": text, "B": "b", "AGAIN": "${E}"},
+        "slots": {"north": {"env": {"OWN": text}}},
+        "files": {"f": text},
+        "secrets": {"KEY": "key"},
+    }
+    (spec,) = fill(json.dumps(document), f"A={first}", f"C={second}")
+    meant, environment = f"{first}{second}north{first}{{KEY}} ${{KEY}}", started(spec)
+    assert [environment[name] for name in ("E", "AGAIN", "OWN")] == [meant] * 3
+    assert words_for(spec, environment) == (["x", meant], [meant, meant])
+    assert spec.files["f"] == meant.replace("north", "${TRIMTAB_SLOT}")
+
+
+@pytest.mark.parametrize("line", ["A=x-${KEY}", "A='x-${KEY}'", 'A="x-\\${KEY}"', "B='${KEY}'\nA=x-${B}"])
+def test_an_env_files_value_cannot_reach_a_secret(tmp_path, line):
+    (tmp_path / "env").write_text(line)
+    text = "name: w\ncommand: x\nsecrets: {KEY: key}\nenv:\n  FILE: ${A}\n"
+    assert started(*fill(text, env_files=[str(tmp_path / "env")]))["FILE"] == "x-${KEY}"
+
+
+@pytest.mark.parametrize("value", ["x-${KEY}", "$KEY", "`id`", "5$"])
+@pytest.mark.parametrize(
+    "script", ["echo @", 'echo "@"', "echo '@'", '# it\'s\necho "$(echo "@")"', 'true "\'"; echo @']
+)
+def test_a_shell_expands_nothing_in_a_value(script, value):
+    usual = {"name": "w", "secrets": {"KEY": "key"}, "env": {"E": "${A}"}}
+    direct, by_env = script.replace("@", "${A}"), script.replace("@", "${E}")
+    for command in (direct, ["sh", "-ec", direct], ["env", "sh", "-c", by_env]):
+        assert output(*fill(json.dumps(usual | {"command": command}), f"A={value}")) == value + "\n"
+
+
+def test_a_value_that_a_here_document_could_expand_is_refused_or_left_to_the_shell():
+    usual = {"name": "w", "secrets": {"KEY": "key"}, "env": {"E": "${A}"}}
+    with pytest.raises(BadInput, match="command: the shell could expand the value of A"):
+        fill(json.dumps(usual | {"command": "cat <<END\n${A}\nEND"}), "A=$KEY")
+    by_env = usual | {"command": ["sh", "-c", "cat <<END\n${E}\nEND"]}
+    assert output(*fill(json.dumps(by_env), "A=$KEY")) == "$KEY\n"
+
+
+def test_an_escape_needs_no_variables_and_is_kept_from_agents_that_would_expand_it():
+    text = b"name: w\ncommand: echo '$${A}' \"$E\"\nenv:\n  E: $${PATH} $$${TRIMTAB_SLOT} $$x\n"
+    (spec,) = read_files([("a", text)])
+    assert (output(spec), level_needed(spec)) == ("${A} ${PATH} $north $$x\n", 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "place"),
+    [
+        ({"env": {"TAG": "${TAG}"}}, "env.TAG"),
+        ({"args": ["--tag=${TAG}"]}, r"args\[0\]"),
+        ({"env": {"${TAG}": "x"}, "image": "app"}, "env..{TAG}"),
+        ({"slots": {"a": {"env": {"B": "${TAG}"}}}}, "slots.a.env.B"),
+        ({"health": {"command": ["x", "${TAG}"]}}, r"health.command\[1\]"),
+        ({"placement": {"require": {"rack": "${TAG}"}}}, "placement.require.rack"),
+        ({"mounts": [{"from": "/srv/${TAG}", "at": "/a"}], "image": "app"}, r"mounts\[0\].from"),
+        ({"replicas": "${TAG}"}, "replicas"),
+    ],
+)
+def test_a_forgotten_variable_is_refused(fields, place):
+    text = json.dumps({"name": "w", "command": ["x"]} | fields).encode()
+    with pytest.raises(
+        BadInput, match=rf"^a:1:\d+: {place}: nothing fills in ..TAG.; give it with --var [^\n]*$"
+    ):
+        read_files([("a", text)])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"command": "for TAG in a; do echo ${TAG}; done"},
+        {"command": ["sh", "-c", "echo ${TAG}"]},
+        {"image": "app", "args": ["${TAG}"]},
+        {"files": {"run.sh": "echo ${TAG}"}},
+        {"env": {"PATH": "${HOME}/bin:${PATH}", "A": "${B}", "B": "${PORT_HTTP}"}, "ports": ["http"]},
+        {"x-unused": "${TAG}"},
+    ],
+)
+def test_a_variable_that_something_may_fill_in_later_is_let_through(fields):
+    assert len(read_files([("a", json.dumps({"name": "w", "command": ["x"]} | fields).encode())])) == 1

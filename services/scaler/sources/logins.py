@@ -1,11 +1,10 @@
 """A source's URL as it is dialled: with its sealed password open, and its secrets filled in."""
 
-import re
 from urllib.parse import quote, urlsplit
 
 from trimtab.ledger.view import View
 from trimtab.model.errors import TrimtabError
-from trimtab.model.secrets import REFERENCE
+from trimtab.model.references import expand, unescape
 from trimtab.model.spec import WorkloadSpec
 from trimtab.runtime.secrets import decrypt
 from trimtab.runtime.url_logins import Key, open_url
@@ -16,16 +15,20 @@ from .reader import NoFigure
 def url_to_dial(view: View, key: Key, spec: WorkloadSpec, url: str) -> str:
     """Raises NoFigure."""
 
-    def value_of(reference: re.Match[str]) -> str:
-        if not (name := spec.secrets.get(reference[1])):
-            return reference[0]
-        secret = view.secrets[f"{spec.tenant}/{name}"]
+    def value_of(variable: str) -> str | None:
+        if not (use := spec.secret_uses.get(variable)):
+            return None
+        secret = view.secrets[f"{spec.tenant}/{use.secret}"]
         return quote(decrypt(key(), secret.name_in_type, secret.sealed), safe="")
 
     try:
         parts = urlsplit(open_url(key, spec.tenant, url))
         # Only in the login, or a secret could choose a server that no admin has allowed.
         login, at, server = parts.netloc.rpartition("@")
-        return parts._replace(netloc=REFERENCE.sub(value_of, login) + at + server).geturl()
+        return parts._replace(
+            netloc=expand(login, value_of) + at + server,
+            path=unescape(parts.path),
+            query=unescape(parts.query),
+        ).geturl()
     except (ValueError, KeyError, TrimtabError):
         raise NoFigure("its password cannot be read") from None

@@ -1,11 +1,13 @@
 """Where a rollout stands, or why it was taken back."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from ..model.explanations import Finding
 from ..model.records import Allocation, Workload
 from ..model.units import format_duration
-from ..policy.versions import awaits_promotion, canary_health
+from ..policy import order
+from ..policy.versions import awaits_promotion, canary_health, way_back
 from .case import Case, finding, fix, name_of
 from .failures import of_failed
 
@@ -22,12 +24,17 @@ def of_rollout(case: Case, workload: Workload, live: Sequence[Allocation]) -> It
     details = [
         f"It began {case.since(rollout.started_at)} ago; {done:,} of {len(holders):,} replicas run it."
     ]
-    if rollout.stable and update.rollback:
+    if way_back(case.view, workload):
         deadline = format_duration(update.deadline)
         details.append(
             f"If one fails, or is not healthy within {deadline}, version {rollout.stable} returns."
         )
-    if awaits_promotion(workload):
+    if done < len(holders) and (gate := order.awaited(case.view, workload.spec)):
+        level: Literal["problem", "waiting"] = (
+            "problem" if order.waits_in_vain(case.view, workload.spec) else "waiting"
+        )
+        yield finding(level, "after", f"{version} cannot start yet: {gate}", details)
+    elif awaits_promotion(workload):
         healthy, wanted = canary_health(case.view, workload)
         if healthy >= wanted:
             ways = [

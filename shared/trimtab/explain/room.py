@@ -45,7 +45,7 @@ def no_room(case: Case, fit: Fit, replicas: Sequence[Allocation], *, moving: boo
         # Only the current version can be edited, and a system workload's rules choose its slots.
         if need.spec.type != "system":
             result["fixes"][:0] = fixes.of_rules(fit, among)
-        if not moving and need.spec.template_digest() == need.workload.digest:
+        if not moving and need.spec.template_digest() == need.workload.spec.template_digest():
             result["fixes"][:0] = fixes.of_template(fit, among)
     if fit.over_limit:
         _over_limit(case, fit, fit.over_limit, result, replicas, has_room)

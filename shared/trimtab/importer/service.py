@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..model.secrets import REFERENCE
 from ..model.signals import signal_name
 from ..model.units import format_duration
 from .entries import CHANGED, LOST, TO_DO, Entry
@@ -68,13 +67,6 @@ def _command(service: Service) -> None:
     for emptied in (entrypoint, command):
         if emptied and not service.words:
             emptied.note(LOST, "the image's own cannot be cleared; give `command` the program to run")
-    for entry in (entrypoint, command):
-        _note_references(entry, " ".join(entry.words()))
-
-
-def _note_references(entry: Entry, text: str) -> None:
-    if found := REFERENCE.search(text):
-        entry.note(CHANGED, f"{found[0]} is filled in at the start, if the replica has that variable")
 
 
 def _environment(service: Service, loader: Loader) -> None:
@@ -86,15 +78,12 @@ def _environment(service: Service, loader: Loader) -> None:
         if not short and item["format"]:
             item["format"].settle(LOST, "quotes and $ were read as in any env file; check the values")
         if path.exists():
-            found = loader.env_file(str(path), env)
-            _note_references(item, " ".join(found.values()))
-            env |= found
+            env |= loader.env_file(str(path), env)
         elif required:
             item.note(LOST, f"there is no {path}; create it and import again")
     for name, entry in service.entry["environment"].mapping().items():
         if entry or name in loader.variables:
             env[name] = entry.text(loader.variables.get(name, ""))
-            _note_references(entry, env[name])
         else:
             env.pop(name, None)
             entry.settle(TO_DO, f"{name} has no value and is left out; give it with --var {name}=VALUE")

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..model.references import escape
+
 _ORDER = (
     *("name", "tenant", "type", "replicas", "retries", "image", "command", "args", "workdir", "user", "env"),
     *("secrets", "ports", "connect", "after", "volumes", "scratch", "mounts", "resources", "limits"),
@@ -20,7 +22,16 @@ def tidied(document: Mapping[str, Any]) -> dict[str, Any]:
     """In the usual order, and without empty sections."""
     sections = {name: document[name] for name in sorted(document, key=_ORDER.index)}
     sections["placement"] = {key: value for key, value in sections["placement"].items() if value}
-    return {name: value for name, value in sections.items() if value not in ({}, [], None)}
+    return {name: _literally(value) for name, value in sections.items() if value not in ({}, [], None)}
+
+
+def _literally(value: Any) -> Any:
+    """Compose has filled in all that it will, so a `${` that is left is text."""
+    if isinstance(value, dict):
+        return {escape(key): _literally(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_literally, value))
+    return escape(value) if isinstance(value, str) else value
 
 
 def as_yaml(document: Mapping[str, Any]) -> str:

@@ -51,9 +51,8 @@ def _changes_template(old: Document, new: Document, path: tuple[str, ...]) -> bo
         if field == "slots":
             kept = set(old.slots or ()) & set(new.slots or ()) & set(path[1:2] or old.slots or ())
             return any(old.own_env(slot) != new.own_env(slot) for slot in kept)
-        if field in ("health", "ready"):
-            asks = not {"http", "port", "host", "headers", "tcp", "command"}.isdisjoint(path[1:2])
-            return asks and old.probe != new.probe
+        if field in ("health", "ready", "routes") and old.type != "batch":
+            return old.model_copy(update={field: getattr(new, field)}).checking != old.checking
     if isinstance(old, TenantSpec):
         return False
     return old.model_copy(update={field: getattr(new, field)}).template_digest() != old.template_digest()

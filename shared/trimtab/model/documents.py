@@ -21,6 +21,7 @@ from .document_text import (
     decode,
     read_json,
 )
+from .document_variables import forgotten, unescaped
 from .errors import BadInput, suggestion
 from .pool import PoolSpec
 from .spec import WorkloadSpec
@@ -59,7 +60,7 @@ def read_files(files: Iterable[tuple[str, bytes]], fill: _Filler = lambda item, 
         faults: list[Fault] = []
         before = len(specs)
         for item in _items(data, faults, fill):
-            spec, found = check_document(item.plain())
+            spec, found = _check_file_document(item.plain())
             faults += (Fault(item.place_of(path), path, cause) for path, cause in found)
             if spec:
                 place = item.place_of(("name",))
@@ -127,10 +128,25 @@ def _as_typed(value: object, where: str, depth: int) -> object:
     return format(Decimal(repr(value)), "f") if isinstance(value, float) else str(value).lower()
 
 
+def without_others_keys(document: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in document.items() if not FOR_OTHER_READERS.match(key)}
+
+
+def _check_file_document(document: object) -> tuple[Document | None, list[tuple[Path, str]]]:
+    """A file is where variables are filled in, and so where one can be forgotten."""
+    spec, found = check_document(document)
+    if isinstance(document, dict) and (
+        left := list(islice(forgotten(without_others_keys(document)), _MAX_SOUGHT))
+    ):
+        places = {path for path, _ in left}
+        return None, left + [(path, cause) for path, cause in found if path not in places]
+    return spec, found
+
+
 def check_document(document: object) -> tuple[Document | None, list[tuple[Path, str]]]:
     if not isinstance(document, dict):
         return None, [((), f"expected a document with fields such as `name: web`, not {describe(document)}")]
-    document = {key: value for key, value in document.items() if not FOR_OTHER_READERS.match(key)}
+    document = unescaped(without_others_keys(document))
     kind = document.get("kind", "workload")
     if not isinstance(kind, str) or kind not in _KINDS:
         hint = suggestion(str(kind), _KINDS)

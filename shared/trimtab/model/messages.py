@@ -159,6 +159,8 @@ class Assignment(Message):
     templates: dict[str, WorkloadSpec] = Field(default_factory=dict)
     # What the templates name, by tenant/name, each sealed so that only this node's key opens it.
     secrets: dict[str, str] = Field(default_factory=dict)
+    # For the same, which setting of each that is: see policy.up_to_date.
+    secret_stamps: dict[str, str] = Field(default_factory=dict)
     # What the templates connect to, by tenant/name:port.
     neighbours: dict[str, Replicas] = Field(default_factory=dict)
     # If a template has mounts: the paths in which any tenant may write, and so make links.
@@ -242,6 +244,8 @@ class HeldTask(Part):
     task: Task
     spec: WorkloadSpec
     status: TaskStatus
+    # By name, for the secrets that it holds.
+    secret_stamps: dict[str, str] = Field(default_factory=dict)
 
 
 class Holdings(Standing):

@@ -2,12 +2,12 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from .names import check_dotted_name, check_name
+from .names import DottedName, check_dotted_name, check_name
 from .strict import Strict
 
 _MAX_PATH_BYTES = 1024
@@ -80,6 +80,13 @@ User = Annotated[str, AfterValidator(_user)]
 
 class VolumeSpec(Strict):
     at: Place
+
+
+class SecretUse(Strict):
+    secret: DottedName
+    # The variable then holds this file's path, and not the value.
+    file: Place | None = None
+    on_change: Literal["roll", "keep"] = "roll"
 
 
 class Mount(Strict):

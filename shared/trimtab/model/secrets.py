@@ -1,15 +1,14 @@
 """Secrets: what a value may be, what is shown of one, and which variables come to hold one."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from typing_extensions import TypedDict
 
 from .errors import BadInput
+from .references import references
 
 MAX_VALUE_BYTES = 32 * 1024
-REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 
 
 class SecretRow(TypedDict):
@@ -41,10 +40,10 @@ def checked_value(data: bytes) -> str:
     raise BadInput("a secret is UTF-8 text with no NUL character; encode anything else, with base64 say")
 
 
-def secret_variables(secrets: Mapping[str, str], env: Mapping[str, str]) -> set[str]:
+def secret_variables(secrets: Iterable[str], env: Mapping[str, str]) -> set[str]:
     """The variables of `secrets`, and those of `env` that are built from them."""
     found = set(secrets) - set(env)
-    needs = {name: set(REFERENCE.findall(text)) for name, text in env.items()} if found else {}
+    needs = {name: set(references(text)) for name, text in env.items()} if found else {}
     while more := {name for name, needed in needs.items() if name not in found and needed & found}:
         found |= more
     return found

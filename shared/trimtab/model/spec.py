@@ -16,7 +16,17 @@ from .container_spec import ContainerSpec
 from .errors import suggestion
 from .image_volumes import MAX_IMAGE_VOLUMES
 from .names import DEFAULT_TENANT, DottedName, Name, TenantPath
-from .provisions import Artifact, Directory, Mount, Neighbour, Place, User, VolumeSpec, connect_variable
+from .provisions import (
+    Artifact,
+    Directory,
+    Mount,
+    Neighbour,
+    Place,
+    SecretUse,
+    User,
+    VolumeSpec,
+    connect_variable,
+)
 from .spec_sections import (
     Check,
     Disruption,
@@ -41,7 +51,7 @@ DEFAULT_LIMITS: Amounts = {"processes": 4096, "open_files": 65536}
 # The most that Linux can count.
 _LARGEST_LIMITS = {"processes": 2**22, "open_files": 2**30}
 
-# Changing one of these restarts replicas, and so may `probe`. Any other field takes effect in place.
+# Changing one of these restarts replicas, and so does `checking`. Any other field takes effect in place.
 _TEMPLATE_FIELDS = {
     *("command", "image", "args", "env", "resources", "limits", "ports", "workdir", "user", "shm_size"),
     *("volumes", "mounts", "artifacts", "files", "secrets", "connect", "container", "scratch"),
@@ -110,8 +120,8 @@ class WorkloadSpec(Strict):
     mounts: list[Mount] = []
     artifacts: list[Artifact] = []
     files: dict[Place, str] = {}
-    # By variable, the name of one of the tenant's secrets.
-    secrets: dict[Variable, DottedName] = {}
+    # By variable, one of the tenant's secrets. See `secret_uses`.
+    secrets: dict[Variable, DottedName | SecretUse] = {}
     # The secret that holds USER:PASSWORD for the image's registry.
     registry_login: DottedName | None = None
     workdir: Directory | None = None
@@ -147,6 +157,16 @@ class WorkloadSpec(Strict):
             if count > 1:
                 raise ValueError(f"slot {slot!r} is listed {count} times")
         return slots
+
+    @field_validator("secrets")
+    @classmethod
+    def _a_name_will_do(cls, secrets: dict[str, str | SecretUse]) -> dict[str, str | SecretUse]:
+        return {
+            variable: use.secret
+            if isinstance(use, SecretUse) and not use.file and use.on_change == "roll"
+            else use
+            for variable, use in secrets.items()
+        }
 
     @field_validator("resources")
     @classmethod
@@ -278,6 +298,10 @@ class WorkloadSpec(Strict):
         places |= {("mounts", number, "at"): mount.at for number, mount in enumerate(self.mounts)}
         linked = [PurePosixPath(place.lstrip("/")) for place in places.values()]
         places |= {("files", path): path for path in self.files}
+        secret_files: dict[tuple[str | int, ...], str] = {
+            ("secrets", variable, "file"): place for variable, place in self.secret_files.items()
+        }
+        places |= secret_files
         for number, path in enumerate(self.scratch):
             if not path.startswith("/"):
                 yield ("scratch", number), f"write {path!r} as the image's VOLUME does, beginning with /"
@@ -289,6 +313,7 @@ class WorkloadSpec(Strict):
             taken.add(place.lstrip("/"))
         written: dict[tuple[str | int, ...], str] = {("files", path): path for path in self.files}
         written |= {("artifacts", number, "to"): each.to for number, each in enumerate(self.artifacts)}
+        written |= secret_files
         # In a container, mounts cover one another instead.
         for field_path, place in () if self.image else written.items():
             if place.startswith("/"):
@@ -339,17 +364,43 @@ class WorkloadSpec(Strict):
         return next((route.host for route in self.routes if route.host), "")
 
     @property
-    def probe(self) -> tuple[object, ...]:
-        """What its checks ask, without how often or how patiently."""
-        return tuple(
-            (field, c.http, c.http and self.port_named(c.port), c.host, c.headers, c.tcp, c.command)
-            for field, c in self.checks.items()
-            if c.kinds
-        )
+    def checking(self) -> dict[str, Check]:
+        """Its checks with what they leave to other fields filled in. A change to it is rolled out."""
+        return {
+            field: check.model_copy(
+                update={"port": self.port_named(check.port), "host": check.host or self.route_host}
+            )
+            if check.http
+            else check
+            for field, check in self.checks.items()
+        }
+
+    @property
+    def secret_uses(self) -> dict[str, SecretUse]:
+        """By variable."""
+        return {
+            variable: SecretUse.model_construct(secret=use) if isinstance(use, str) else use
+            for variable, use in self.secrets.items()
+        }
+
+    @property
+    def secret_files(self) -> dict[str, str]:
+        """By variable, the file's place."""
+        return {variable: use.file for variable, use in self.secret_uses.items() if use.file}
+
+    @property
+    def replicas_secrets(self) -> set[str]:
+        return {use.secret for use in self.secret_uses.values()}
+
+    @property
+    def rolling_secrets(self) -> set[str]:
+        """Those whose change replaces its replicas. A batch replica runs to its end."""
+        rolling = {use.secret for use in self.secret_uses.values() if use.on_change == "roll"}
+        return set() if self.type == "batch" else rolling
 
     @property
     def secret_names(self) -> set[str]:
-        return {*self.secrets.values(), *filter(None, [self.registry_login])}
+        return {*self.replicas_secrets, *filter(None, [self.registry_login])}
 
     def own_env(self, slot: str) -> dict[str, str]:
         """What the slot adds to `env`."""
@@ -369,4 +420,10 @@ class WorkloadSpec(Strict):
         Unset fields are left out, so a release that adds a field restarts nothing.
         """
         template = self.model_dump(mode="json", include=_TEMPLATE_FIELDS, exclude_defaults=True)
+        if self.secrets:
+            # `on_change` makes no difference to a replica.
+            uses = self.secret_uses.items()
+            template["secrets"] = {
+                name: [use.secret, use.file] if use.file else use.secret for name, use in uses
+            }
         return hashlib.sha256(json.dumps(template, sort_keys=True).encode()).hexdigest()[:12]

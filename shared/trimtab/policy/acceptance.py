@@ -14,7 +14,7 @@ from ..model.messages import HeldTask, Holdings, Report
 from ..model.names import natural_order
 from ..model.records import FINISHED, Allocation, Flag, NodeKey, Slot, Version, Workload, replace
 from ..model.units import to_units
-from . import doubt, lifecycle, shares, versions
+from . import doubt, lifecycle, shares, up_to_date, versions
 from .image_volumes import record_image_volumes
 from .limits import allow_what_runs
 from .repinning import repin
@@ -147,9 +147,12 @@ def _remember_completion(draft: Draft, held: HeldTask, cause: str) -> None:
     slot = draft.view.slots.get(f"{workload.uid}/{held.task.slot}") or Slot(
         tenant=workload.tenant, workload=workload.workload, uid=workload.uid, slot=held.task.slot
     )
-    if slot.outcome != "complete":
+    digest = held.spec.with_own_env(held.spec.template_digest(), slot.slot)
+    done = replace(slot, outcome="complete", reason="", digest=digest, version=held.task.version)
+    # What a later version has done is not done again by this one, but an earlier version's run is no use.
+    if slot.outcome != "complete" and (workload.has_template_of(done) or done.version > workload.version):
         reason = "it completed in a part of history that the ledger has lost"
-        draft.write("exit", "done", reason, replace(slot, outcome="complete", reason=""), cause=cause)
+        draft.write("exit", "done", reason, done, cause=cause)
         for rerun in _holders(draft.view, workload, slot.slot):
             lifecycle.stop(draft, rerun, reason, cause)
 
@@ -259,10 +262,7 @@ def _version_of(draft: Draft, workload: Workload | None, held: HeldTask, cause: 
     view, spec = draft.view, held.spec
     uid = workload.uid if workload else held.task.template.partition("/")[0]
     kept = [version for version in view.versions_of[spec.id] if version.uid == uid]
-    digest, own_env = spec.template_digest(), spec.own_env(held.task.slot)
-    if alike := [
-        v for v in kept if v.spec.template_digest() == digest and v.spec.own_env(held.task.slot) == own_env
-    ]:
+    if alike := [version for version in kept if _is_as_in(view, version, held)]:
         version = max(alike, key=lambda each: (each.name_in_type == held.task.template, each.version))
         draft.rely_on(version)
         return version
@@ -272,7 +272,8 @@ def _version_of(draft: Draft, workload: Workload | None, held: HeldTask, cause: 
         uid=uid,
         version=min([0, *(each.version for each in kept)]) - 1,
         spec=spec,
-        digest=digest,
+        digest=up_to_date.fresh_digest(draft, spec),
+        secrets=up_to_date.stamps_now(view, spec) | held.secret_stamps,
         reason="found running, and unknown to this ledger",
         confined=held.task.confined,
         abandoned=True,
@@ -280,6 +281,18 @@ def _version_of(draft: Draft, workload: Workload | None, held: HeldTask, cause: 
     )
     draft.write("adopt", "running", version.reason, version, cause=cause)
     return version
+
+
+def _is_as_in(view: View, version: Version, held: HeldTask) -> bool:
+    """An agent of the first release does not say which values it holds, and they are taken to be right."""
+    spec, slot = version.spec, held.task.slot
+    if not up_to_date.interchangeable(spec, held.spec) or spec.own_env(slot) != held.spec.own_env(slot):
+        return False
+    stamps = up_to_date.stamps_of(view, version)
+    return all(
+        stamps.get(name) == held.secret_stamps[name]
+        for name in spec.rolling_secrets & held.secret_stamps.keys()
+    )
 
 
 def _finding(allocation: Allocation, reason: str, *, adopted: bool) -> Finding:

@@ -9,6 +9,7 @@ from ..ledger.view import View
 from ..model.messages import TaskStatus
 from ..model.records import FINISHED, Allocation, Node, replace
 from . import lifecycle
+from .completion import completed
 from .limits import charge_in_full
 
 
@@ -42,9 +43,10 @@ def _unaccounted_for(view: View, node: Node, reported: set[str]) -> list[Allocat
 
 
 def _completed_meanwhile(draft: Draft, lost: Allocation) -> None:
-    slot = lifecycle.memory_of_slot(draft, lost)
-    if draft.view.workload_of(lost) and slot.outcome != "complete":
-        done = replace(slot, outcome="complete", reason="")
+    slot, workload = lifecycle.memory_of_slot(draft, lost), draft.view.workload_of(lost)
+    if not workload or slot.outcome == "complete":
+        return
+    if done := completed(draft, workload, slot, lost.digest, lost.version):
         draft.write("exit", "done", f"it completed while {lost.node} was lost", done, source=lost.node)
 
 

@@ -6,6 +6,7 @@ from ..model.messages import CONTAINERS_ONLY, ISOLATION, SHARED_USER, NodeFacts,
 from ..model.records import FINISHED, Allocation, AllocationState, Node, Operation, Slot, replace
 from . import lifecycle
 from .adoption import take_back
+from .completion import completed
 from .image_volumes import record_image_volumes
 from .volumes import mark_used, volumes_deleted
 
@@ -198,7 +199,8 @@ def _slot_after(draft: Draft, allocation: Allocation) -> list[Slot]:
         return []
     batch = workload.spec.type == "batch"
     if batch and allocation.state == "complete":
-        return [replace(slot, outcome="complete", reason="")]
+        done = completed(draft, workload, slot, allocation.digest, allocation.version)
+        return [done] if done else []
     slot = lifecycle.after_failure(draft, allocation, allocation.reason)
     out_of_retries = batch and not allocation.replaces and slot.failures > (workload.spec.retries or 0)
     return [replace(slot, outcome="failed") if out_of_retries else slot]

@@ -1,17 +1,17 @@
 """Setting and deleting secrets, and what a document that names one must pass. No value comes here."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from ..ledger.draft import Draft
 from ..ledger.view import View
 from ..model.errors import BadInput, Conflict, suggestion
 from ..model.records import Secret, Workload
-from ..model.secrets import REFERENCE, secret_variables
+from ..model.references import references
+from ..model.secrets import secret_variables
+from ..model.shell_script import SCRIPT_FOLLOWS
 from ..model.spec import WorkloadSpec
-from .versions import restart_workload
-
-_SHELLS_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c")
+from .up_to_date import renew_earlier
+from .versions import awaits_promotion, restart_workload
 
 
 def users_by_secret(view: View) -> dict[str, list[Workload]]:
@@ -30,20 +30,20 @@ def users_by_secret(view: View) -> dict[str, list[Workload]]:
 
 
 def set_secret(draft: Draft, tenant: str, name: str, sealed: str, cause: str = "") -> list[Workload]:
-    """Stores another value, and returns the workloads that roll for it.
-
-    A batch replica runs to its end, and a login matters only to the next pull, so those are left alone.
-    """
+    """Stores another value, and returns the workloads that roll for it: see WorkloadSpec.rolling_secrets."""
     old = draft.view.secrets.get(f"{tenant}/{name}")
     version = old.version + 1 if old else 1
     secret = Secret(tenant=tenant, name=name, sealed=sealed, version=version, updated_at=draft.now)
     reason = f"secret {name} was {'changed' if old else 'created'}"
     draft.write("secret", "done", reason, secret, cause=cause)
-    return [
-        restart_workload(draft, workload, cause, reason)
-        for workload in users_by_secret(draft.view).get(secret.name_in_type, ())
-        if workload.spec.type != "batch" and name in workload.spec.secrets.values()
-    ]
+    rolling = []
+    for workload in users_by_secret(draft.view).get(secret.name_in_type, ()):
+        draft.rely_on(workload)
+        if name in workload.spec.rolling_secrets:
+            rolling.append(restart_workload(draft, workload, cause, reason))
+        elif awaits_promotion(workload) and renew_earlier(draft, workload, cause):
+            rolling.append(workload)
+    return rolling
 
 
 def delete_secret(draft: Draft, secret: Secret, cause: str = "") -> None:
@@ -56,13 +56,15 @@ def delete_secret(draft: Draft, secret: Secret, cause: str = "") -> None:
 def check_secrets(draft: Draft, specs: Iterable[WorkloadSpec]) -> None:
     """Refuses documents that name a secret which their tenant lacks, or put one in a command line."""
     for spec in specs:
+        if spec.secret_files and not spec.image:
+            raise BadInput(f"{spec.id}: secrets: only a container can have one as a file")
         if spec.secrets or spec.registry_login:
             _refuse_in_command_line(spec)
             _insist_on_secrets(draft, spec)
 
 
 def _insist_on_secrets(draft: Draft, spec: WorkloadSpec) -> None:
-    named = {f"secrets.{variable}": name for variable, name in spec.secrets.items()}
+    named = {f"secrets.{variable}": use.secret for variable, use in spec.secret_uses.items()}
     if spec.registry_login:
         named["registry_login"] = spec.registry_login
     for place, name in named.items():
@@ -74,12 +76,13 @@ def _insist_on_secrets(draft: Draft, spec: WorkloadSpec) -> None:
 
 
 def _refuse_in_command_line(spec: WorkloadSpec) -> None:
-    hidden = secret_variables(spec.secrets, spec.env)
+    values = spec.secrets.keys() - spec.secret_files
+    hidden = secret_variables(values, spec.env)
     for slot in spec.slots or ():
         if own := spec.own_env(slot):
-            hidden |= secret_variables(spec.secrets, spec.env | own)
+            hidden |= secret_variables(values, spec.env | own)
     for place, word in _expanded_words(spec):
-        if exposed := sorted(hidden.intersection(REFERENCE.findall(word))):
+        if exposed := sorted(hidden.intersection(references(word))):
             raise BadInput(
                 f"{spec.id}: {place}: ${{{exposed[0]}}} holds a secret, and every user of a node can read "
                 "a command line; let the program, or a command that is one string, read the variable"
@@ -92,6 +95,6 @@ def _expanded_words(spec: WorkloadSpec) -> Iterator[tuple[str, str]]:
     before = ""
     for field, words in (("command", spec.command), ("args", spec.args), *checks):
         for number, word in enumerate(words if isinstance(words, list) else ()):
-            if not _SHELLS_SCRIPT_FOLLOWS.fullmatch(before):
+            if not SCRIPT_FOLLOWS.fullmatch(before):
                 yield f"{field}[{number}]", word
             before = word

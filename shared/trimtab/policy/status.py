@@ -7,11 +7,13 @@ from ..ledger.view import View
 from ..model.messages import UNENFORCED
 from ..model.names import natural_order
 from ..model.records import Allocation, Slot, Workload
+from . import completion, order
 from .crashes import slow_crash_loop
 from .degradation import degradation
 from .slots import batch_slots, complete_count, desired_count
 from .trust import kept_behind
-from .versions import awaits_promotion, canary_health
+from .up_to_date import is_stale
+from .versions import awaits_promotion, canary_health, way_back
 from .waiting import is_shut_in
 
 Status = Literal[
@@ -52,7 +54,7 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         outcome = None
     if status in ("steady", "converging", "rolling") and (degraded := degradation(workload, live, now)):
         # Whoever waits for a rollout should hear how that ends.
-        given_up = outcome == "failed" or (degraded.hopeless and not _may_roll_back(workload))
+        given_up = outcome == "failed" or (degraded.hopeless and not way_back(view, workload))
         status, outcome = "degraded", "failed" if given_up else None
         reason = "; ".join(filter(None, (degraded.reason, reason)))
     if workload.rolled_back:
@@ -63,10 +65,12 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         )
     elif workload.rollout and status in ("steady", "converging"):
         status, reason, outcome = "rolling", reason or f"version {workload.version} is proving itself", None
-    elif status == "failing" and _may_roll_back(workload):
+    elif status == "failing" and way_back(view, workload):
         # Whoever waits should hear of the rollback, unless the version could never even start.
-        outcome = outcome if NEVER_FITS in reason else None
+        outcome = outcome if NEVER_FITS in reason or order.waits_in_vain(view, workload.spec) else None
     notices = [notice.text for notice in view.notices_of[workload.workload_id]]
+    if workload.spec.type == "batch":
+        notices.insert(0, completion.caveat(view, workload))
     warnings = [f"slot {a.slot}: {a.reason}" for a in current if a.reason.startswith(UNENFORCED)][:1]
     return WorkloadStatus(
         desired=desired,
@@ -79,10 +83,6 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         reason="; ".join(filter(None, (reason, *notices, *warnings))),
         outcome=outcome,
     )
-
-
-def _may_roll_back(workload: Workload) -> bool:
-    return bool(workload.rollout and workload.rollout.stable and workload.spec.update.rollback)
 
 
 def _judge(
@@ -128,7 +128,19 @@ def _judge(
     if crashing := next((a for a in down if not slow_crash_loop(a, now)), None):
         times = f"{crashing.restarts} time{'s' * (crashing.restarts > 1)}"
         return "failing", f"slot {crashing.slot} was restarted {times}: {crashing.reason}", None
+    behind = not batch and any(not workload.is_current(a) for a in holders)
+    if (waiting or behind) and (gate := order.awaited(view, workload.spec)):
+        reason = (
+            f"version {workload.version} waits: {gate}" if behind else f"{_count(waiting)} waiting: {gate}"
+        )
+        if order.waits_in_vain(view, workload.spec):
+            return "failing", reason, "failed"
+        if behind:
+            return "rolling", reason, None
     if awaits_promotion(workload):
+        if stale := [a for a in holders if a.node and is_stale(view, workload, a)]:
+            waits = f"version {workload.version} waits to be promoted"
+            return "rolling", f"{_count(stale)} of an earlier version still to start anew; {waits}", None
         healthy, wanted = canary_health(view, workload)
         if healthy >= wanted:
             promote = f"`trimtab promote {workload.workload_id}` rolls it out"

@@ -10,6 +10,8 @@ from ..model.errors import BadInput, Conflict, NotFound
 from ..model.records import Allocation, Rollout, Version, Workload, replace
 from ..model.spec import WorkloadSpec
 from ..model.spec_sections import SlotSpec
+from . import completion, order, up_to_date
+from .up_to_date import digest_for, fresh_digest
 
 Applied = Literal["created", "updated", "scaled", "unchanged"]
 
@@ -29,7 +31,7 @@ def apply_workload(
     if not old or _without_size(old.spec) != _without_size(spec):
         reason = "updated" if old else "created"
         return "updated" if old else "created", _new_version(
-            draft, old, spec, _digest(view, old, spec), reason, cause, confined=confined
+            draft, old, spec, digest_for(draft, old, spec), reason, cause, confined=confined
         )
     if old.confined and not confined:
         old = _vouch_for(draft, old, cause)
@@ -81,20 +83,26 @@ def scale_workload(draft: Draft, workload: Workload, count: int, cause: str = ""
 
 
 def restart_workload(draft: Draft, workload: Workload, cause: str = "", why: str = "") -> Workload:
-    """A rollout of the same document, without canaries."""
+    """A rollout of the same document. While canaries wait, each replica stays on the document that it has.
+
+    `why` is given when a secret calls for it, which does not concern the versions that do without that.
+    """
     if workload.spec.type == "batch":
         raise BadInput(f"{workload.workload_id} is a batch workload; to run it again, delete it and apply it")
-    return _new_version(
+    restarted = _new_version(
         draft,
         workload,
         workload.spec,
-        _fresh_digest(workload, workload.spec),
+        fresh_digest(draft, workload.spec),
         f"restarted, as {why}" if why else "restarted",
         cause,
         workload.replicas,
         confined=workload.confined,
-        careful=bool(awaits_promotion(workload)),
+        careful=awaits_promotion(workload),
     )
+    if awaits_promotion(restarted) and not why:
+        up_to_date.renew_earlier(draft, restarted, cause, every=True)
+    return restarted
 
 
 def promote_workload(draft: Draft, workload: Workload, cause: str = "") -> None:
@@ -110,7 +118,7 @@ def promote_workload(draft: Draft, workload: Workload, cause: str = "") -> None:
 def roll_back(
     draft: Draft, workload: Workload, to: int | None = None, cause: str = "", failure: str = ""
 ) -> Workload:
-    """Applies an earlier version's document as a new version. Replicas that still run it are not touched.
+    """Applies an earlier version's document as a new version. Replicas that are as it asks are not touched.
 
     The size stays, but for growth that was waiting on the rollout. `failure` is why the scaler does it.
     """
@@ -135,12 +143,11 @@ def roll_back(
     spec = target.spec.model_copy(update=sizes)
     # A slot that is newer than the target keeps its own `env`, which is as trusted as it was.
     keeps_env = any(spec.own_env(slot) != target.spec.own_env(slot) for slot in spec.slots or ())
-    untried = not failure and target.digest in _healthy_by_another_check(draft.view, workload, spec)
     return _new_version(
         draft,
         workload,
         spec,
-        _fresh_digest(workload, spec) if untried else target.digest,
+        digest_for(draft, workload, spec, prefer=target.digest),
         reason,
         cause,
         count,
@@ -149,6 +156,20 @@ def roll_back(
         rolled_back=said,
         kind="rollback",
     )
+
+
+def way_back(view: View, workload: Workload) -> int | None:
+    """The version that returns if the rollout fails. None does for a secret, whose old value has gone."""
+    if not (workload.rollout and workload.rollout.stable and workload.spec.update.rollback):
+        return None
+    stable, spec = view.versions[f"{workload.uid}/{workload.rollout.stable}"], workload.spec
+    known = (slot for slot in spec.slots or () if not stable.spec.slots or slot in stable.spec.slots)
+    only_secrets_differ = (
+        up_to_date.has_old_secrets(view, stable, stable.spec)
+        and up_to_date.interchangeable(stable.spec, spec)
+        and all(stable.spec.own_env(slot) == spec.own_env(slot) for slot in known)
+    )
+    return None if only_secrets_differ else stable.version
 
 
 def is_one_replica(spec: WorkloadSpec) -> bool:
@@ -172,8 +193,12 @@ def canary_health(view: View, workload: Workload) -> tuple[int, int]:
 
 
 def version_for_new(view: View, workload: Workload) -> Version:
-    """What a slot with no replica starts: until the canaries are promoted, still the stable version."""
-    stable = workload.rollout.stable if workload.rollout and awaits_promotion(workload) else None
+    """What a slot with no replica starts: the stable one, while this waits for promotion or `after`."""
+    rollout = workload.rollout
+    stable = rollout and rollout.stable
+    # Where only slots' own `env` has changed, the stable version may know nothing of this slot.
+    if rollout and rollout.promoted and (rollout.only or not order.awaited(view, workload.spec)):
+        stable = None
     return view.versions[f"{workload.uid}/{stable or workload.version}"]
 
 
@@ -239,30 +264,6 @@ def _slots_as_in(earlier: WorkloadSpec, now: WorkloadSpec, names: Collection[str
     return slots if any(slot.env for slot in slots.values()) else list(names)
 
 
-def _digest(view: View, old: Workload | None, spec: WorkloadSpec) -> str:
-    """A restart adds to the digest, and replicas that already run this template are to be left alone."""
-    template = spec.template_digest()
-    if not old:
-        return template
-    same = [v for v in view.versions_of[spec.id] if v.uid == old.uid and v.digest.startswith(template)]
-    at_risk = _healthy_by_another_check(view, old, spec)
-    if usable := [v for v in same if not v.abandoned and v.digest not in at_risk]:
-        return max(usable, key=lambda v: (v.spec.probe == spec.probe, v.version)).digest
-    return _fresh_digest(old, spec) if template in at_risk else template
-
-
-def _healthy_by_another_check(view: View, old: Workload, spec: WorkloadSpec) -> set[str]:
-    """Those replicas' digests. Taken in place, a wrong check would restart them all at once."""
-    serving = {a.version for a in view.live_of[spec.id] if a.uid == old.uid and a.sound}
-    versions = (view.versions[f"{old.uid}/{number}"] for number in serving)
-    return {version.digest for version in versions if version.spec.probe != spec.probe}
-
-
-def _fresh_digest(old: Workload, spec: WorkloadSpec) -> str:
-    """One that no replica has, so that all are replaced."""
-    return f"{spec.template_digest()}-{old.version + 1}"
-
-
 def _new_version(
     draft: Draft,
     old: Workload | None,
@@ -301,10 +302,15 @@ def _new_version(
         digest=digest,
         reason=reason,
         confined=confined,
+        secrets=up_to_date.stamps_for(draft, old, spec, digest),
         created_at=draft.now,
     )
     draft.write(kind, "done", f"version {workload.version}: {reason}", workload, version, cause=cause)
     _take_up_secrets(draft, old, spec, cause)
+    if old and spec.type == "batch":
+        completion.take_new_template(draft, old, workload, cause)
+    if awaits_promotion(workload):
+        up_to_date.renew_earlier(draft, workload, cause)
     return draft.view.workloads[spec.id]
 
 
@@ -339,6 +345,7 @@ def _rollout(draft: Draft, old: Workload, spec: WorkloadSpec, digest: str, caref
         stable = old.version
     if stable is None or view.versions[f"{old.uid}/{stable}"].digest == digest:
         return Rollout(started_at=draft.now)
+    is_new = not up_to_date.interchangeable(view.versions[f"{old.uid}/{stable}"].spec, spec)
     held_slots = slots_for_now(old)
     same_kind_of_size = (
         (held_slots is None) == (spec.slots is None) and not spec.autoscale and spec.type == "service"
@@ -346,7 +353,7 @@ def _rollout(draft: Draft, old: Workload, spec: WorkloadSpec, digest: str, caref
     return Rollout(
         started_at=draft.now,
         stable=stable,
-        promoted=not (careful and spec.update.canary),
+        promoted=not (careful and spec.update.canary and is_new),
         size=size_for_now(old) if same_kind_of_size else None,
         slots=tuple(held_slots) if same_kind_of_size and held_slots is not None else None,
     )

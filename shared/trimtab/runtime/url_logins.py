@@ -11,7 +11,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from ..model.errors import BadInput
-from ..model.secrets import REFERENCE
+from ..model.references import is_reference
 from ..model.spec import WorkloadSpec
 
 _SEALED = "sealed-1-"
@@ -47,7 +47,7 @@ def open_url(key: Key, tenant: str, url: str) -> str:
 
 def _seal_url(key: Key, tenant: str, url: str) -> str:
     login = _LOGIN.fullmatch(open_url(key, tenant, url))
-    if not login or REFERENCE.fullmatch(login["password"]):
+    if not login or is_reference(login["password"]):
         return url
     data = login["password"].encode()
     # Padded so as not to tell its length. With its tag, that needs no padding in base 64.

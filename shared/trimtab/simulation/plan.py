@@ -12,6 +12,7 @@ from ..model.names import lineage, natural_order
 from ..model.records import Operation, Pool, Record, Tenant, Workload
 from ..model.settings import Settings
 from ..placement.pool_status import pool_status
+from ..policy.order import awaited
 from ..policy.versions import Applied
 from ..policy.volumes import is_for, volume_of
 from .plan_steps import pool_steps, tenant_steps, workload_steps
@@ -157,7 +158,16 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
         return [why.replace(" was rolled back", " would be rolled back", 1)]
     reasons = Counter(a.reason for a in view.waiting_of[subject.workload_id])
     reasons.update(o.progress for o in view.open_of[subject.workload_id] if o.state == "requested")
-    waits = [f"{count} replica{'s' * (count > 1)} would wait: {why}" for why, count in reasons.items() if why]
+    workload = view.workloads[subject.workload_id]
+    if workload.rollout and (gate := awaited(view, workload.spec)):
+        reasons[gate] += sum(
+            a.holds_slot and not workload.is_current(a) for a in view.live_of[subject.workload_id]
+        )
+    waits = [
+        f"{count} replica{'s' * (count > 1)} would wait: {why}"
+        for why, count in reasons.items()
+        if why and count
+    ]
     return waits + _unenforced_limits(view, subject)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from ..ledger.view import View
 from ..model.messages import ROOT_FILES
 from ..model.names import first_few, natural_order
-from ..model.records import Pool, Tenant, Workload
+from ..model.records import Allocation, Pool, Tenant, Workload
 from ..model.units import format_amount, format_duration, from_units
 from ..placement.pool_status import pool_status
-from ..policy import groups, numbering, versions
+from ..policy import completion, groups, numbering, order, up_to_date, versions
 from ..policy.shares import Holdings
 from ..policy.slots import batch_slots, system_slots
 from ..policy.volumes import canaries_run_beside, shares_data
@@ -32,6 +32,7 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
         wanted = set(map(str, range(new.replicas)) if named is None else named)
         present = {a.slot for a in holders}
         present |= {s.slot for s in view.slots_of[new.workload_id] if s.uid == new.uid and s.outcome} & wanted
+        present |= batch_slots(old) & wanted if old else set()
         size, kept = len(present), len(present & wanted)
         planned = groups.steps(size, kept, len(outdated & wanted) + size - kept)
         planned += groups.steps(kept, len(wanted), 0)
@@ -49,12 +50,41 @@ def workload_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
                 "" if not restarts else ", once that has succeeded" if held else ", without waiting for that"
             )
             steps.append(f"grow from {size} to {_count(size + count, 'replica')}{when}")
-    if old and new.version != old.version and not restarts:
-        batch = spec.type == "batch" and new.digest != old.digest
-        steps.insert(
-            0, "use the new template for slots that have yet to start" if batch else "update in place"
-        )
+    if old and spec.type == "batch" and (runs := _runs(view, old, new))[0]:
+        steps, restarts = runs[0] + steps, runs[1]
+    elif old and new.version != old.version and not restarts:
+        steps.insert(0, "update in place")
+    elif restarts and _only_for_secrets(view, new, holders):
+        steps.insert(0, "give the replicas their secrets' current values")
+    if (restarts or "grow" in dict(planned)) and (gate := order.awaited(view, spec)):
+        steps.insert(0, f"wait: {gate}")
     return steps + _change_of_trust(view, old, new), restarts
+
+
+def _runs(view: View, old: Workload, new: Workload) -> tuple[list[str], int]:
+    """What a batch workload's new template does, and how many slots it starts afresh."""
+    changed = {s for s in batch_slots(old) & batch_slots(new) if old.template_for(s) != new.template_for(s)}
+    if not changed:
+        return [], 0
+    done = {s.slot for s in view.slots_of[new.workload_id] if s.uid == new.uid and s.outcome == "complete"}
+    live = [a for a in view.live_of[new.workload_id] if a.uid == new.uid and a.holds_slot]
+    running = {a.slot for a in live if a.node and not new.has_template_of(a)} & changed
+    runs = changed - done - ({a.slot for a in live if a.node} - running)
+    steps = [f"let {_count(len(running), 'running slot')} finish first"] if running else []
+    steps += [f"run {_count(len(runs), 'slot')} with the new template"] if runs else []
+    if kept := completion.ran_another_template(view, new):
+        named = f"slot{'s' * (len(kept) > 1)} {first_few([slot.slot for slot in kept])}"
+        steps.append(f"do not run again what is complete: {named}")
+    return steps, len(runs - {a.slot for a in live if not a.node})
+
+
+def _only_for_secrets(view: View, workload: Workload, holders: list[Allocation]) -> bool:
+    running = {a.version: view.version_of(a) for a in holders if not workload.is_current(a)}.values()
+    return all(
+        up_to_date.interchangeable(version.spec, workload.spec)
+        and up_to_date.has_old_secrets(view, version, workload.spec)
+        for version in running
+    )
 
 
 def _leaving(view: View, workload: Workload, named: Collection[str] | None, held: set[str]) -> str:
@@ -96,10 +126,10 @@ def _roll(view: View, workload: Workload, count: int) -> list[str]:
         count -= 0 if beside else canaries
     if count:
         keeps_data = any(shares_data(view, a, spec) for a in view.live_of[workload.workload_id])
-        order = "stopping" if spec.stops_first or keeps_data else "starting"
+        first = "stopping" if spec.stops_first or keeps_data else "starting"
         steps.append(
             f"roll {_count(count, 'replica')}, {min(spec.disruption.max_parallel, count)} at a time, "
-            f"{order} first; each must stay healthy for {format_duration(spec.update.min_healthy)}"
+            f"{first} first; each must stay healthy for {format_duration(spec.update.min_healthy)}"
         )
     return steps
 

@@ -160,6 +160,8 @@ class Operation(Record, frozen=True, kw_only=True):
     # The waiting allocation that a preemption makes room for.
     beneficiary: str | None = None
     stop_first: bool = False
+    # A replacement that keeps the replica's version, since a newer one waits to be promoted.
+    renews: bool = False
     parent: str | None = None
     deadline: float | None = None
     # The first of the slots that a drain stopped at its deadline, as tenant/workload/slot, and how many.

@@ -9,6 +9,12 @@ from .allocations import Allocation
 from .base import OfWorkload
 
 
+def _template_in(digest: str) -> tuple[str, str]:
+    """A digest is TEMPLATE[-GENERATION][+OWN_ENV]."""
+    shared, _, own_env = digest.partition("+")
+    return shared.partition("-")[0], own_env
+
+
 class Rollout(Struct, frozen=True, kw_only=True):
     started_at: float
     # The version to go back to; None if no earlier one was healthy.
@@ -47,8 +53,15 @@ class Workload(OfWorkload, frozen=True, kw_only=True):
         return self.spec.with_own_env(self.digest, slot)
 
     def is_current(self, record: "Allocation | Slot") -> bool:
-        """Whether that runs, or has failed on, the template that its slot should have now."""
+        """Whether that runs, or has failed on, what its slot should have now: see policy.up_to_date."""
         return record.digest == self.digest_for(record.slot)
+
+    def template_for(self, slot: str) -> tuple[str, str]:
+        return _template_in(self.digest_for(slot))
+
+    def has_template_of(self, record: "Allocation | Slot") -> bool:
+        """The same, whatever its checks and its secrets' values."""
+        return _template_in(record.digest) == self.template_for(record.slot)
 
     @property
     def name_in_type(self) -> str:
@@ -69,6 +82,8 @@ class Version(OfWorkload, frozen=True, kw_only=True):
     confined: bool = False
     # It was rolled back from, so no later rollback returns to it unasked.
     abandoned: bool = False
+    # By name, the stamp of each secret when its digest was new. None if the first release wrote it.
+    secrets: dict[str, str] | None = None
     created_at: float
 
     def digest_for(self, slot: str) -> str:
@@ -100,8 +115,10 @@ class Slot(OfWorkload, frozen=True, kw_only=True):
     uid: str
     slot: str
     outcome: Literal["complete", "failed"] | None = None
-    # The template that the failures were counted against.
+    # The template that completed, or that the failures were counted against.
     digest: str = ""
+    # The version that completed. 0 if the first release recorded that, which kept no digest for it either.
+    version: int = 0
     failures: int = 0
     failed_on: tuple[str, ...] = ()
     failed_at: float = 0.0
