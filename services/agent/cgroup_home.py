@@ -61,9 +61,12 @@ class CgroupHome:
             return {"systemd": systemd.SLICE}
         return {"cgroupfs": f"/{_TOP}"} if os.path.ismount(top.parent) else {}
 
-    def expect(self, resources: Amounts) -> None:
+    def expect(self, resources: Amounts, has_run: bool) -> None:
         """Before a task starts. It may block."""
         with self._lock:
+            # What ended its last run may be a stop of the scope, whose groups systemd is about to remove.
+            if has_run and self.scope:
+                Manager(of_user=os.geteuid() != 0).wait_out_stop(Path(self.scope.folders["memory"]).name)
             # Someone has stopped the unit.
             if not os.path.isdir(self.group.folders["memory"]):
                 self.let_go()

@@ -41,7 +41,7 @@ class Host:
     # Where keepers and loggers go, if they must not stay in the agent's cgroup.
     shell_entrances: list[str] = field(default_factory=list)
     # Told a task's booking before its cgroup is made. It may block.
-    expect_task: Callable[[Amounts], None] = lambda _: None
+    expect_task: Callable[[Amounts, bool], None] = lambda _resources, _has_run: None
 
     def cgroup_of(self, home: Path) -> Cgroup | None:
         return self.cgroup.child(f"task-{home.name}") if self.cgroup else None

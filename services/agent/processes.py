@@ -97,7 +97,7 @@ class ProcessRunner:
         (home / "run").unlink(missing_ok=True)
         (home / "run").touch(0o600)
         refused = None
-        host.expect_task(spec.resources)
+        host.expect_task(spec.resources, record.cgroup is not None)
         if cgroup := self._make_cgroup():
             refused = cgroup.limit(DEFAULT_LIMITS | spec.limits)
             cgroup.book(spec.resources)

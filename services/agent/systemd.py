@@ -1,7 +1,9 @@
 """Asking systemd, through its own programs, for a cgroup that belongs to no service."""
 
+import contextlib
 import os
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from .shells import TOOLS
 
 SLICE = "trimtab.slice"
 _ANSWER_WITHIN_S = 60.0
+_STOP_WITHIN_S = 5.0
 _MANAGER = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager")
 
 
@@ -76,6 +79,19 @@ class Manager:
         command = ["systemd-run", self._option, "--scope", "--quiet", "--collect", "--no-ask-password"]
         command += [f"--unit={name}", f"--slice={SLICE}", f"--description={description}"]
         return Anchor([*command, *(f"--property={each}" for each in properties), "--"], self._variables)
+
+    def wait_out_stop(self, unit: str) -> None:
+        """Not for long: what starts in a unit that is slow to stop has its limits, and is killed with it."""
+        command = ["systemctl", self._option, "show", "--value", "--property=ActiveState", unit]
+        deadline = time.monotonic() + _STOP_WITHIN_S
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            while (left_s := deadline - time.monotonic()) > 0:
+                state = subprocess.check_output(
+                    command, env=TOOLS | self._variables, stderr=subprocess.DEVNULL, timeout=left_s
+                )
+                if state.strip() != b"deactivating":
+                    return
+                time.sleep(0.1)
 
     def move_here(self, unit: str, leaf: str) -> None:
         """Has this process moved into a unit of its user's, across groups that are root's. Raises OSError."""

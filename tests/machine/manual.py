@@ -27,15 +27,20 @@ def follow(machine, checkout, block, by_hand=None):
     return machine.run(f"cd {checkout}; export PATH=/opt/trimtab/bin:$PATH\n{block}")
 
 
+def without_pip(block):
+    """That line takes minutes on an emulated processor. `Machine.install_quickly` stands in for it."""
+    first, rest = block.split("\n", 1)
+    assert first.endswith("/opt/trimtab/bin/pip install .")
+    return rest
+
+
 def install(machine, checkout):
     """A server and a node on the one machine. Returns an admin's client."""
     everywhere, server, node = blocks(machine, checkout, "Installing under systemd")
-    # The first line was run as the disk was made. An upgrade runs the page's own pip.
-    first, everywhere = everywhere.split("\n", 1)
-    assert "pip install" in first
+    # The disk was made with the release in it.
     if checkout == CURRENT:
         machine.install_quickly()
-    follow(machine, checkout, everywhere)
+    follow(machine, checkout, without_pip(everywhere))
     settings = " ".join(f"{name}={value}" for name, value in ({"ADVERTISE": "127.0.0.1"} | PATIENT).items())
     by_hand = {
         "set ADVERTISE": f"printf '%s\\n' {settings} >>/etc/trimtab/server.env",

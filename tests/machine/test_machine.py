@@ -1,15 +1,29 @@
 """PostgreSQL and a web server, from the released commit through an upgrade, a reboot and a power cut.
 
-The tests are steps of one history, on one machine.
+The tests are steps of one history, on one machine. The last ones try other work on what it has become.
 """
 
+import json
 import re
 
 import pytest
 
 from tests.machine import manual
 from tests.machine.machine import Machine
-from tests.machine.work import add_image, apply, running
+from tests.machine.work import (
+    SLICE,
+    add_image,
+    apply,
+    assert_out_of_memory,
+    assert_shared_by_booking,
+    assert_tenants_apart,
+    clear,
+    finished,
+    greedy,
+    running,
+    sleeper,
+    spinner,
+)
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -113,11 +127,23 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def machine(tmp_path_factory):
     with Machine(tmp_path_factory.mktemp("machine")) as machine:
         machine.boot()
         machine.copy_checkout(manual.CURRENT)
-        yield Site(machine)
+        yield machine
+
+
+@pytest.fixture(scope="module")
+def site(machine):
+    return Site(machine)
+
+
+@pytest.fixture
+def client(machine, site):
+    """Of a cluster without work."""
+    clear(machine, site.client)
+    return site.client
 
 
 def test_the_released_unit_sticks_and_the_manual_has_the_way_out(site):
@@ -133,7 +159,9 @@ def test_the_released_unit_sticks_and_the_manual_has_the_way_out(site):
 
 def test_an_upgrade_changes_no_pid_and_keeps_the_limits(site):
     machine, old = site.machine, site.machine.unit(AGENT, "MainPID")
-    for block in manual.blocks(machine, manual.CURRENT, "Upgrading"):
+    first, *rest = manual.blocks(machine, manual.CURRENT, "Upgrading")
+    machine.install_quickly()
+    for block in (manual.without_pip(first), *rest):
         wait = "until [ $(journalctl -o cat -u trimtab-server | grep -c '^ready') -gt 1 ]; do sleep 2; done"
         by_hand = {"restart trimtab-server": wait} if "restart trimtab-server" in block else {}
         block = f"export TRIMTAB_DIR={manual.SERVER_FOLDER}\n{block.replace('worker-1', 'machine')}"
@@ -212,3 +240,77 @@ def test_a_power_cut_keeps_every_committed_row(site):
     before, site.replicas = site.replicas, machine.wait(reported, "the new pids")
     assert site.replicas["db"][0] == before["db"][0]
     site.assert_limited()
+
+
+def test_processes_share_a_core_by_booking_and_their_memory_is_protected(machine, client):
+    apply(client, spinner("large", 0.8), spinner("small", 0.1))
+    task = machine.cgroup_of(running(machine, client, "large")["pid"])
+
+    def protected():
+        return machine.run(
+            f"cd {task}; cat memory.low ../memory.low ../../memory.low {SLICE}/memory.low"
+        ).split()
+
+    booked = [str(size * MIB) for size in (64, 128, 128, 128)]
+    machine.wait(lambda: protected() == booked, "every group above to be protected")
+    assert_shared_by_booking(machine, client, "large", "small")
+    machine.run("systemctl daemon-reload")
+    machine.wait(lambda: protected() == booked, "the protection to outlast a reload")
+
+
+def test_the_kernel_would_kill_work_before_the_agent_or_the_servers(machine, client):
+    apply(client, sleeper("idle"))
+    spared = [machine.unit("trimtab-agent", "MainPID"), f"$(cat {manual.SERVER_FOLDER}/run/redis.pid)"]
+    pids = [running(machine, client, "idle")["pid"], *spared]
+    work, *scores = (int(machine.run(f"cat /proc/{pid}/oom_score_adj")) for pid in pids)
+    assert work > 0 and scores == [-900, -900]
+
+
+def test_a_pipeline_whose_producer_passes_the_limit_fails(machine, client):
+    apply(client, greedy("greedy"))
+    assert_out_of_memory(finished(machine, client, "greedy"))
+    assert machine.unit("trimtab-agent", "NRestarts") == "0"
+
+
+def test_a_tenant_finds_nothing_of_another_or_of_the_cluster(machine, client):
+    assert_tenants_apart(machine, client, "/var/lib/trimtab* /etc/trimtab")
+
+
+def test_work_is_limited_again_after_someone_stops_its_scope(machine, client):
+    apply(client, sleeper("idle", limits={"memory": "64MiB"}))
+    old = running(machine, client, "idle")["pid"]
+    scope = machine.cgroup_of(old).split("/")[5]
+    machine.run(f"systemctl stop {scope}")
+    machine.wait(lambda: running(machine, client, "idle")["pid"] != old, "a restart")
+    group = machine.cgroup_of(running(machine, client, "idle")["pid"])
+    assert group.startswith(f"{SLICE}/{scope}/") and int(machine.run(f"cat {group}/memory.max")) == 64 * MIB
+
+
+def test_a_pools_script_can_make_a_temporary_file(machine, client):
+    commands = {
+        "create": "mktemp /tmp/pool.XXXXXX; mktemp -p /var/tmp pool.XXXXXX",
+        "destroy": ":",
+        "list": ":",
+    }
+    pool = {"kind": "pool", "name": "far", "provider": "exec", "min": 1, "max": 1, "commands": commands}
+    apply(client, pool | {"node": {"resources": {"cpu": 1, "memory": "512MiB"}}})
+    machine.wait(lambda: machine.run("ls /tmp/pool.* /var/tmp/pool.*"), "the script's files")
+    client.delete_pool("far")
+
+
+def test_a_local_pool_has_limits(machine, client):
+    node = {"resources": {"cpu": 1, "memory": "512MiB"}}
+    apply(client, {"kind": "pool", "name": "near", "provider": "local", "min": 1, "max": 1, "node": node})
+    apply(client, greedy("hungry", placement={"pool": "near"}))
+    assert_out_of_memory(finished(machine, client, "hungry"))
+
+
+@pytest.mark.parametrize("user", ["root", "user"])
+def test_doctor_finds_cgroups_v2_and_changes_nothing(machine, client, user):
+    groups = "find /sys/fs/cgroup -type d -name 'trimtab*' -prune"
+    before = machine.run(groups)
+    report = machine.run("/opt/trimtab/bin/trimtab doctor machine -o json", user=user)
+    found = {each["check"]: each for each in json.loads(report)}
+    assert found["cgroups"]["detail"] == "v2, with the cpu, memory and pids controllers"
+    assert found["isolation"]["status"] == "ok"
+    assert machine.run(groups) == before
