@@ -156,3 +156,17 @@ def test_a_plan_changes_nothing_and_its_command_applies_exactly_it(cluster, clie
     assert cluster.run("get", "pools").stdout.splitlines()[1].split()[:3] == ["calm", "local", "0"]
     cluster.run("delete", "pool", "calm", "--wait")
     assert client.pools() == []
+
+
+def test_a_job_runs_again_for_a_new_command_and_a_rollout_waits_for_it(cluster, client):
+    job = {"name": "migrate", "type": "batch", "command": "echo ran version 1"}
+    web = sleeper("gated", replicas=1, update=QUICK, after=["migrate"])
+    apply_and_wait(cluster, [job, web])
+    before = cluster.wait_running("gated", 1)
+    client.apply(json.dumps(job | {"command": "exit 3"}))
+    new = web | {"env": {"V": "2"}}
+    assert "after migrate, which has failed" in apply_and_wait(cluster, new, status=1).stderr
+    assert cluster.copies(web["command"]) == pids(before)
+    apply_and_wait(cluster, job | {"command": "echo ran version 3"})
+    assert "ran version 3" in cluster.run("logs", "migrate", "--all").stdout
+    cluster.wait_running("gated", 1, lambda each: each["version"] == 2)

@@ -112,6 +112,7 @@ def test_a_value_that_fails_gets_no_further_than_one_slot_and_is_tried_until_it_
     assert [a.id for a in world.live() if not a.canary] == before
     assert {a.slot for a in world.view.allocations.values() if a.state == "failed"} == {"0"}
     assert world.status().outcome == (None if canary else "failed")
+    assert "exit status 3" in world.status().reason
     world.fails = lambda allocation: False
     world.advance(200)
     assert {value for _, value in world.running()} == {"new"}
@@ -246,6 +247,7 @@ def test_one_replica_tries_a_shorter_silent_for_before_the_others_get_it(outlast
     world.apply(replicas=3, health={"silent_for": "20s"})
     world.advance(20)
     (trying,) = (a for a in world.live() if a.id not in good)
+    assert "has to outlast health.silent_for" in world.status().reason
     if not outlasts:
         world.report(trying, state="running", healthy=True, restarts=1, reason="silent for 20s")
     world.advance(10)

@@ -203,3 +203,12 @@ def test_a_forgotten_variable_is_refused(fields, place):
 )
 def test_a_variable_that_something_may_fill_in_later_is_let_through(fields):
     assert len(read_files([("a", json.dumps({"name": "w", "command": ["x"]} | fields).encode())])) == 1
+
+
+def test_a_forgotten_variable_in_an_env_file_is_refused_if_that_value_is_used(tmp_path):
+    (tmp_path / "env").write_text("FINE=1\nINNER=pa${word}\nOUTER=${INNER}!\n")
+    text, paths = "name: w\ncommand: x\nenv:\n  A: ${FINE}\n", [str(tmp_path / "env")]
+    assert fill(text, env_files=paths)[0].env == {"A": "1"}
+    with pytest.raises(BadInput, match="env:2: nothing fills in") as raised:
+        fill(text.replace("FINE", "OUTER"), env_files=paths)
+    assert "word" not in str(raised.value)

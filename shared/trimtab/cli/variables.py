@@ -5,6 +5,7 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -35,7 +36,7 @@ def parse_vars(assignments: list[str] | None) -> dict[str, str]:
 
 def filled(files: dict[str, bytes], assignments: list[str], env_files: list[str]) -> dict[str, bytes]:
     """The documents with their variables filled in, as JSON. Unused values never leave this machine."""
-    from ..model.document_variables import Variables
+    from ..model.document_variables import VARIABLE_NAME, Variables
     from ..model.documents import read_files, without_others_keys
     from ..model.env_file import read_env_file
     from ..model.references import expand, references
@@ -43,14 +44,22 @@ def filled(files: dict[str, bytes], assignments: list[str], env_files: list[str]
     given = parse_vars(assignments)
     values: dict[str, str] = {}
 
-    def value_in_file(text: str, above: Mapping[str, str], _: int) -> str:
+    # By place, a value that refers to names which had no value, and those names.
+    unfilled: dict[str, tuple[str, set[str]]] = {}
+
+    def value_in_file(path: str, text: str, above: Mapping[str, str], line: int) -> str:
         known = ChainMap(given, dict(above) if "${" in text else {}, values)
         if sum(len(known.get(name, "")) for name in references(text)) > MAX_FILE_BYTES:
             raise ValueError("this value expands to too much")
-        return expand(text, known.get)
+        value = expand(text, known.get)
+        if names := {
+            name for name in references(text) if name not in known and VARIABLE_NAME.fullmatch(name)
+        }:
+            unfilled[f"{path}:{line}"] = value, names
+        return value
 
     for path in env_files:
-        values |= read_env_file(read_bounded(path), path, os.environ, value_in_file)
+        values |= read_env_file(read_bounded(path), path, os.environ, partial(value_in_file, path))
     variables = Variables(values | given)
     documents: list[Any] = []
 
@@ -60,6 +69,16 @@ def filled(files: dict[str, bytes], assignments: list[str], env_files: list[str]
 
     # Checked here, where faults still have the lines that the user typed.
     read_files(files.items(), fill)
+    used = [values[name] for name in variables.used - given.keys()]
+    # The name is not said, since it may be part of a password.
+    for place, (value, names) in unfilled.items():
+        if any(value in each for each in used):
+            if names - variables.in_replicas - values.keys():
+                cure = "give it above or with --var, or put the value in single quotes"
+                raise BadInput(f"{place}: nothing fills in a ${{NAME}} in this value; {cure}")
+            complain(
+                f"warning: {place}: a ${{NAME}} in this value stays text, as a value is not expanded again"
+            )
     for name in sorted(given.keys() - variables.used):
         complain(f"warning: --var {name} fills in nothing")
     written = list(map(without_others_keys, documents))

@@ -141,11 +141,14 @@ class Variables:
         self._kept: Collection[str] = ()
         self._scripts: Collection[Path] = ()
         self.used: set[str] = set()
+        # The variables that the documents' replicas will have.
+        self.in_replicas = set(_FROM_THE_NODE)
 
     def fill(self, document: Item, faults: list[Fault]) -> Item:
         """A copy, since aliases share their values."""
         plain = document.plain()
         self._kept, self._scripts = _given_at_run_time(plain), _scripts(plain)
+        self.in_replicas.update(self._kept, _names(plain, "env"))
         return self._filled(document, (), faults)
 
     def _filled(self, item: Item, path: Path, faults: list[Fault]) -> Item:

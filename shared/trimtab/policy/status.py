@@ -1,5 +1,6 @@
 """How a workload is doing. It is derived from the records when asked, so it is never out of date."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,9 @@ from ..model.records import Allocation, Slot, Workload
 from . import completion, order
 from .crashes import slow_crash_loop
 from .degradation import degradation
+from .lifecycle import failures_of
 from .slots import batch_slots, complete_count, desired_count
+from .trial import silence_trial_ends_at
 from .trust import kept_behind
 from .up_to_date import is_stale
 from .versions import awaits_promotion, canary_health, way_back
@@ -140,7 +143,9 @@ def _judge(
     if awaits_promotion(workload):
         if stale := [a for a in holders if a.node and is_stale(view, workload, a)]:
             waits = f"version {workload.version} waits to be promoted"
-            return "rolling", f"{_count(stale)} of an earlier version still to start anew; {waits}", None
+            tried = (failures_of(view, a, view.version_of(a).digest_for(a.slot)) for a in stale)
+            why = next((f" (slot {s.slot} has failed: {s.reason})" for s in tried if s), "")
+            return "rolling", f"{_count(stale)} of an earlier version still to start anew{why}; {waits}", None
         healthy, wanted = canary_health(view, workload)
         if healthy >= wanted:
             promote = f"`trimtab promote {workload.workload_id}` rolls it out"
@@ -156,6 +161,8 @@ def _judge(
         doing = next((f": {o.progress}" for o in operations if o.progress), "")
         if not doing and (shut_in := next((a for a in outdated if is_shut_in(view, workload, a)), None)):
             doing = f": slot {shut_in.slot} must stay on {shut_in.node}, which takes no work now"
+        if now < (silence_trial_ends_at(view, workload) or 0) < math.inf:
+            doing = ": its first replica has to outlast health.silent_for"
         if NEVER_FITS in doing:
             return "failing", f"version {workload.version}{doing}", "failed"
         return (
