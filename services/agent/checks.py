@@ -1,12 +1,13 @@
-"""Makes one health check of a run, of whichever kind its workload asks for."""
+"""Makes one check of a run, of whichever kind its workload asks for."""
 
 import asyncio
 
-from trimtab.model.spec_sections import Health
+from trimtab.model.spec_sections import Check
 from trimtab.model.terminal_text import shown_line
 
 from . import pauses, probes
 from .driver import CheckFailed, Runner, describe_exit
+from .health import field_of
 from .listeners import OwnListeners, PortTaken, refuse_earlier_listeners
 from .secrets import mask
 from .state import TaskRecord
@@ -14,11 +15,30 @@ from .state import TaskRecord
 _MAX_OUTPUT_LENGTH = 200
 
 
-async def check_once(check: Health, runner: Runner, record: TaskRecord, own: OwnListeners) -> str | None:
+async def check_once(check: Check, runner: Runner, record: TaskRecord, own: OwnListeners) -> str | None:
     """What is wrong, or None for a pass. Raises OSError if the node itself could not make the check."""
+    assert record.spec and record.run
+    if check.host or not check.http:
+        return await _attempt(check, check.host or "", runner, record, own)
+    # Routes change in place, on all replicas at once. So the host by which a run has passed will still do.
+    field, passed_as, host = field_of(check), record.run.passed_as, record.spec.route_host
+    earlier = passed_as.get(field, "" if field == "health" and record.run.passed else host)
+    if not (error := await _attempt(check, host, runner, record, own)):
+        passed_as[field] = host
+    elif earlier != host and not await _attempt(check, earlier, runner, record, own):
+        return None
+    return error
+
+
+async def _attempt(
+    check: Check, host: str, runner: Runner, record: TaskRecord, own: OwnListeners
+) -> str | None:
     error, taken = None, False
     try:
-        await (_command(check, runner, record) if check.command else _network(check, runner, record, own))
+        if check.command:
+            await _command(check, runner, record)
+        else:
+            await _network(check, host, runner, record, own)
     except CheckFailed as failure:
         error, taken = mask(record, str(failure)), isinstance(failure, PortTaken)
     except TimeoutError:
@@ -28,9 +48,9 @@ async def check_once(check: Health, runner: Runner, record: TaskRecord, own: Own
     return error
 
 
-async def _command(check: Health, runner: Runner, record: TaskRecord) -> None:
+async def _command(check: Check, runner: Runner, record: TaskRecord) -> None:
     assert check.command
-    code, output = await runner.execute(check.command, check.timeout)
+    code, output = await runner.execute(check.command, check.timeout, field_of(check))
     if code != 0:
         text = mask(record, output.decode(errors="replace"), cut=True)
         last_line = mask(record, shown_line(text.strip().rpartition("\n")[2]))[-_MAX_OUTPUT_LENGTH:]
@@ -38,7 +58,7 @@ async def _command(check: Health, runner: Runner, record: TaskRecord) -> None:
         raise CheckFailed(describe_exit(code) + (f": {said}" if said else ""))
 
 
-async def _network(check: Health, runner: Runner, record: TaskRecord, own: OwnListeners) -> None:
+async def _network(check: Check, host: str, runner: Runner, record: TaskRecord, own: OwnListeners) -> None:
     assert record.spec
     port = record.spec.port_named(check.tcp or check.port)
     if port not in record.task.ports:
@@ -54,7 +74,7 @@ async def _network(check: Health, runner: Runner, record: TaskRecord, own: OwnLi
             await probes.confirm_listener(connection, target)
             return
         async with pauses.timeout(left_s):
-            status = await probes.http_status(connection, target, check.http)
+            status = await probes.http_status(connection, target, check.http, host, check.headers)
         await probes.drain(connection)
     if status >= 400:
         raise CheckFailed(f"HTTP status {status}")

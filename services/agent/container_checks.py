@@ -12,7 +12,7 @@ from .engine import Engine, EngineRefusal
 from .environment import check_words
 from .procfs import Stat
 
-_MARK = "TRIMTAB_CHECK=1"
+_MARKS = {"health": "TRIMTAB_CHECK=1", "ready": "TRIMTAB_CHECK=ready"}
 _SWEEP_S = 5.0
 _SWEEPS = 3
 _SWEEP = """for _ in 1 2; do for each in /proc/[0-9]*; do
@@ -28,7 +28,7 @@ class ContainerChecks:
         # Only root is sure to be allowed to signal a container's processes.
         self._cgroup = cgroup if os.geteuid() == 0 else None
         # An earlier agent may have been killed in the middle of a check.
-        self._unfinished = inherited
+        self._unfinished = set(_MARKS.values() if inherited else ())
         self._environment: dict[str, str] = {}
 
     async def _read_environment(self) -> dict[str, str]:
@@ -36,26 +36,26 @@ class ContainerChecks:
         variables = (each.partition("=") for each in (container["Config"]["Env"] if container else ()))
         return {name: value for name, _, value in variables}
 
-    async def run(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
+    async def run(self, command: str | list[str], timeout_s: float, field: str) -> tuple[int | None, bytes]:
         self._environment = self._environment or await self._read_environment()
-        words = check_words(command, self._environment)
+        words, mark = check_words(command, self._environment), _MARKS[field]
         client = await self._engine.client()
-        if self._unfinished:
-            await self._sweep()
-        self._unfinished = True
+        if mark in self._unfinished:
+            await self._sweep(mark)
+        self._unfinished.add(mark)
         try:
-            result = await client.execute(self._container, words, [_MARK], timeout_s)
-            self._unfinished = False
+            result = await client.execute(self._container, words, [mark], timeout_s)
+            self._unfinished.discard(mark)
         except EngineRefusal as error:
             raise CheckFailed(f"cannot execute it: {error}") from None
         finally:
-            if self._unfinished or self._cgroup:
-                await self._sweep()
+            if mark in self._unfinished or self._cgroup:
+                await self._sweep(mark)
         return result
 
-    async def _sweep(self) -> None:
-        await kill_marked(self._engine, self._container, self._cgroup, _MARK)
-        self._unfinished = False
+    async def _sweep(self, mark: str) -> None:
+        await kill_marked(self._engine, self._container, self._cgroup, mark)
+        self._unfinished.discard(mark)
 
 
 async def kill_marked(engine: Engine, container: str, cgroup: Cgroup | None, mark: str) -> None:

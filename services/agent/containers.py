@@ -269,9 +269,11 @@ class ContainerRunner:
         # An agent that is in a container itself may have no way to the node's ports.
         return [*targets, Target(notes.address, inside)] if notes.address and not pid else targets
 
-    async def execute(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
+    async def execute(
+        self, command: str | list[str], timeout_s: float, field: str
+    ) -> tuple[int | None, bytes]:
         assert self._checks
-        return await self._checks.run(command, timeout_s)
+        return await self._checks.run(command, timeout_s, field)
 
     async def admit(
         self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False

@@ -119,8 +119,13 @@ class Runner(Protocol):
     def targets(self, port: str) -> list[Target]:
         """Where to try that named port, the likeliest first."""
 
-    async def execute(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
-        """A check's exit code and the end of its output. Raises CheckFailed or TimeoutError."""
+    async def execute(
+        self, command: str | list[str], timeout_s: float, field: str
+    ) -> tuple[int | None, bytes]:
+        """A check's exit code and the end of its output. Raises CheckFailed or TimeoutError.
+
+        The checks of different `field`s run at the same time, and the end of one must spare the other.
+        """
 
     async def admit(
         self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False

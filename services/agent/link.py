@@ -227,7 +227,7 @@ class Link:
         tasks = [
             task.status
             if task.runner.alive()
-            else task.status.model_copy(update={"pid": None, "healthy": False})
+            else task.status.model_copy(update={"pid": None, "healthy": False, "unready": False})
             for task in self._node.unfinished()
         ]
         await self._answer(raw, InventoryReply(tasks=tasks))

@@ -7,6 +7,7 @@ import ipaddress
 import os
 import re
 import socket
+from collections.abc import Mapping
 
 from .driver import CheckFailed, Target
 from .sockets import listeners_on
@@ -14,6 +15,7 @@ from .sockets import listeners_on
 _MAX_READ = 64 * 1024
 _DRAIN_S = 0.05
 _PROXY_HANGS_UP_S = 0.25
+_USUAL_HEADERS = {"User-Agent": "trimtab-health", "Accept": "*/*", "Connection": "close"}
 _STATUS = re.compile(rb"HTTP/1\.\d (\d{3})[ \r\n]")
 _INTERIM = re.compile(rb"(?:HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*", re.DOTALL)
 # These say nothing of the replica.
@@ -64,12 +66,15 @@ async def _receive(connection: socket.socket) -> bytes:
         return b""
 
 
-async def http_status(connection: socket.socket, target: Target, path: str) -> int:
-    host = f"[{target.host}]" if ":" in target.host else target.host
-    request = (
-        f"GET {path} HTTP/1.1\r\nHost: {host}:{target.port}\r\n"
-        "User-Agent: trimtab-health\r\nAccept: */*\r\nConnection: close\r\n\r\n"
-    )
+async def http_status(
+    connection: socket.socket, target: Target, path: str, host: str, headers: Mapping[str, str]
+) -> int:
+    address = f"[{target.host}]" if ":" in target.host else target.host
+    given = {name.lower() for name in headers}
+    usual = {name: value for name, value in _USUAL_HEADERS.items() if name.lower() not in given}
+    sent = {"Host": host or f"{address}:{target.port}", **usual, **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in sent.items())
+    request = f"GET {path} HTTP/1.1\r\n{lines}\r\n"
     with contextlib.suppress(ConnectionError):
         await asyncio.get_running_loop().sock_sendall(connection, request.encode())
     answer = b""

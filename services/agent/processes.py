@@ -209,15 +209,16 @@ class ProcessRunner:
             for host in own_hosts(record.answered_at, self._host.address())
         ]
 
-    async def execute(self, command: str | list[str], timeout_s: float) -> tuple[int | None, bytes]:
+    async def execute(
+        self, command: str | list[str], timeout_s: float, field: str
+    ) -> tuple[int | None, bytes]:
         try:
             around = await asyncio.to_thread(self._host.beside_run, self._home, self._record, self._kept.init)
         except CannotStart as error:
             raise CheckFailed(str(error)) from None
         words = check_words(command, around.environment)
-        return await run_check(
-            words, around, timeout_s, cgroup=self._inner_cgroup("check"), census=self._host.census
-        )
+        cgroup = self._inner_cgroup("check" if field == "health" else field)
+        return await run_check(words, around, timeout_s, cgroup=cgroup, census=self._host.census)
 
     async def admit(
         self, session: str, command: list[str], terminal: Terminal | None, *, confined: bool = False

@@ -56,6 +56,8 @@ class AnyRun(BaseModel):
     passed: bool = False
     # Why its health check ends it.
     unhealthy: str = ""
+    # By check, the Host with which it last passed, where the document gives none. "" is its address.
+    passed_as: dict[str, str] = {}
     # Set if its latest check found another program on its port, which may be why it exits.
     port_taken: str = ""
     # When the order to stop was first seen.

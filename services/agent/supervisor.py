@@ -24,7 +24,7 @@ from .restarts import after_exit
 from .secrets import insist_on_secrets, mask, masked_values
 from .silence import until_silent
 from .state import TaskRecord, write_atomically
-from .watch import until_unhealthy
+from .watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Supervisor:
         self._saving = asyncio.Lock()
         self._interrupted = asyncio.Event()
         self._suspending = False
-        self._orders_changed = asyncio.Event()
+        self._orders_changed, self._ready_changed = asyncio.Event(), asyncio.Event()
         # The span that the next start belongs under.
         self._cause = record.task.traceparent if not record.runs else ""
         if record.run and record.status.state == "running" and not record.status.healthy:
@@ -75,6 +75,7 @@ class Supervisor:
             record.run.ordered_at_uptime_s = uptime_s()
         if changed:
             self._orders_changed.set()
+            self._ready_changed.set()
         if task.id != before.id:
             record.former_ids.append(before.id)
         if task.id != before.id or task.reported > record.status.number:
@@ -174,19 +175,33 @@ class Supervisor:
         if record.last_exit:
             notes.append(f"restarted: {record.last_exit}")
 
-        async def tell(healthy: bool, note: str) -> None:
+        async def tell(healthy: bool, note: str, *, unready: bool = False) -> None:
+            ready = bool(record.spec and record.spec.ready)
             span = self._span("healthy", self._cause) if healthy else self._cause
-            reason = "; ".join(filter(None, [*notes, note]))
+            if healthy and ready:
+                # What becomes of its readiness from here on is no part of its start.
+                self._cause = ""
             # Shielded, or an exit at this moment would leave the status recorded and never announced.
             await asyncio.shield(
                 self._report(
-                    state="running", pid=started.pid, healthy=healthy, reason=reason, traceparent=span
+                    state="running",
+                    pid=started.pid,
+                    healthy=healthy,
+                    unready=unready,
+                    was_ready=record.status.was_ready or (ready and (healthy or record.status.healthy)),
+                    reason="; ".join(filter(None, [*notes, note])),
+                    traceparent=span,
                 )
             )
 
-        health = until_unhealthy(record, self.runner, started, self._orders_changed, tell)
-        silence = until_silent(self.home, record, self.runner, started, self._orders_changed)
-        await run_together(health, silence, self.runner.wait(), self._interrupted.wait())
+        watch = Watch(record, self.runner, started, tell)
+        await run_together(
+            watch.until_unhealthy(self._orders_changed),
+            watch.follow_readiness(self._ready_changed),
+            until_silent(self.home, record, self.runner, started, self._orders_changed),
+            self.runner.wait(),
+            self._interrupted.wait(),
+        )
 
     async def _linger(self) -> None:
         """Leaves a stopped task untouched while its clients forget it."""
@@ -240,6 +255,7 @@ class Supervisor:
                 healthy=False,
                 pid=None,
                 restarts=record.status.restarts + 1,
+                crash=ended.reason,
                 exit_code=ended.code,
                 reason=f"restarting: {ended.reason}",
                 traceparent=self._cause,
@@ -297,6 +313,8 @@ class Supervisor:
 
     async def _report(self, **changes: Any) -> None:
         record = self.record
+        if "healthy" in changes:
+            changes.setdefault("unready", False)
         number = max(record.status.number, record.task.reported) + 1
         status = record.status = record.status.model_copy(update=changes | {"number": number})
         await self.try_to_save()

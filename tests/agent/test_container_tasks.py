@@ -205,6 +205,17 @@ async def test_health_checks_see_past_the_proxy_and_leave_nothing_running(rig, b
     await check("failed: HTTP status 404", http="/missing", failures=1)
 
 
+async def test_a_container_is_withdrawn_by_a_command_that_spares_its_health_check(rig, base_image):
+    await rig.start()
+    health = {"command": "sleep 1", "interval": "50ms", "timeout": "20s", "failures": 1}
+    ready = {"command": "test ! -e /end", "interval": "50ms", "timeout": "20s"}
+    first = await rig.run("a", SLEEP, image=base_image, health=health, ready=ready)
+    touch_end(rig, "a")
+    await rig.status("a", unready=True)
+    docker("exec", *containers(rig, "a"), "rm", "/end")
+    assert (await rig.status("a", healthy=True, restarts=0)).pid == first.pid
+
+
 async def test_only_its_own_stopped_containers_and_pulled_images_are_swept(rig, base_image):
     (finish := threading.Event()).set()
     await rig.start()

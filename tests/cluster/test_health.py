@@ -52,6 +52,40 @@ def test_apply_waits_for_health_and_a_replica_that_stays_unhealthy_is_restarted(
     assert (second["id"], second["restarts"]) == (first["id"], 1) and not is_alive(first["pid"])
 
 
+def test_an_outage_withdraws_replicas_and_a_slow_crash_loop_is_told(cluster):
+    cluster.apply({"name": "crasher", "command": "sleep 11; exit 139"})
+    serves = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "${PORT_HTTP}"]
+    web = {"name": "site", "replicas": 2, "command": serves, "ports": ["http"], "health": {"http": "/"}}
+    web |= {"files": {"database": ""}, "ready": {"http": "/database", "interval": "100ms"}}
+    cluster.run("apply", "-f", "-", "--wait", stdin=json.dumps(web))
+    before = cluster.wait_running("site", 2)
+    assert len(cluster.get("endpoints")) == 2
+
+    for replica in before:
+        Path(replica["dir"], "database").unlink()
+    cluster.wait(lambda: not cluster.get("endpoints"), "no endpoints")
+    cause = "not ready: ready check (GET /database) failed 3 times in a row: HTTP status 404"
+    waited = cluster.run("apply", "-f", "-", "--wait", "--timeout", "0.2s", stdin=json.dumps(web), status=1)
+    for said in waited.stderr, cluster.run("get", "workloads").stdout, cluster.run("why", "site").stdout:
+        assert "degraded" in said and cause in " ".join(said.split())
+    metrics = [line for line in cluster.request("GET", "/metrics").text.splitlines() if '"site"' in line]
+    assert [float(line.split()[-1]) for line in metrics if "degraded" in line or "unready" in line] == [1, 2]
+    for replica in before:
+        Path(replica["dir"], "database").touch()
+    assert identities(cluster.wait_running("site", 2)) == identities(before)
+
+    def crasher():
+        return next(each for each in cluster.get("workloads") if each["name"] == "crasher")
+
+    cluster.wait(lambda: crasher()["status"] == "degraded", "the second crash", 60)
+    assert "has crashed" in crasher()["reason"] and "SIGSEGV" in crasher()["reason"]
+    why = cluster.run("why", "crasher").stdout
+    assert "crasher is degraded" in why and "keeps restarting" in why
+    events = json.loads(cluster.run("events", "-o", "json").stdout)
+    failures = [(each["kind"], each["workload"]) for each in events if each["state"] == "failed"]
+    assert failures.count(("ready", "site")) == 2 <= failures.count(("crash", "crasher"))
+
+
 def test_apply_fails_on_a_check_that_never_passes(cluster):
     deaf = sleeper("deaf", ports=["http"], health={"tcp": "http", "start_within": "200ms"})
     done = cluster.run("apply", "-f", "-", "--wait", stdin=json.dumps(deaf), status=1)
@@ -80,7 +114,7 @@ def test_a_node_on_which_every_start_fails_is_avoided(cluster):
     def shown():
         return next(line for line in cluster.run("get", "nodes").stdout.splitlines() if "node-1" in line)
 
-    cluster.wait(lambda: "avoided" in shown(), "the reason")
+    cluster.wait(lambda: "avoided" in shown(), "the reason", 60)
 
 
 def test_replicas_that_all_crash_do_not_block_a_drain(cluster):

@@ -189,8 +189,15 @@ class TaskStatus(Part):
     # Rises with every change of this task's status, across the agent's restarts too.
     number: int
     state: Literal["starting", "running", "stopping", "complete", "failed", "stopped"]
+    # It passes all its checks, `ready` among them.
     healthy: bool = False
+    # Only `ready` keeps it from being healthy: that has begun to fail, or did not pass in time.
+    unready: bool = False
+    # It has passed `ready`, in this run or an earlier one.
+    was_ready: bool = False
     restarts: int = Field(default=0, ge=0, lt=2**63)
+    # How the run before the latest restart ended.
+    crash: str = ""
     pid: int | None = None
     dir: str | None = None
     exit_code: int | None = None

@@ -211,6 +211,8 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
         image_volumes=() if status.image_volumes == [] else None,
         reported=status.number,
         healthy_since=draft.now if running and status.healthy and not why_not else None,
+        unready_since=draft.now if running and status.unready and not why_not else None,
+        was_ready=status.was_ready,
         restarts=status.restarts,
         pid=status.pid,
         dir=status.dir,

@@ -7,6 +7,7 @@ from ..model.records import FINISHED, Allocation, AllocationState, Node, Operati
 from . import lifecycle
 from .adoption import take_back
 from .completion import completed
+from .crashes import after_crash
 from .image_volumes import record_image_volumes
 from .volumes import mark_used, volumes_deleted
 
@@ -132,6 +133,9 @@ def _record_status(draft: Draft, allocation: Allocation, status: TaskStatus) -> 
         healthy_since = (
             draft.now if restarted or allocation.healthy_since is None else allocation.healthy_since
         )
+    unready_since = None
+    if status.unready and not status.healthy and state == "running":
+        unready_since = allocation.unready_since or draft.now
     # Why it was told to stop says more than how it went.
     told_to_stop = allocation.state == "stopping" and state != "complete"
     reason = allocation.reason if told_to_stop else status.reason[:_MAX_REASON_LENGTH] or allocation.reason
@@ -153,6 +157,8 @@ def _record_status(draft: Draft, allocation: Allocation, status: TaskStatus) -> 
         placed_because=placed_because,
         reported=status.number,
         healthy_since=healthy_since,
+        unready_since=unready_since,
+        was_ready=status.was_ready,
         restarts=status.restarts,
         pid=status.pid,
         dir=status.dir or allocation.dir,
@@ -162,12 +168,27 @@ def _record_status(draft: Draft, allocation: Allocation, status: TaskStatus) -> 
         started_at=allocation.started_at or (draft.now if status.state != "starting" else None),
         finished_at=draft.now if state in FINISHED else None,
     )
-    kind, outcome = _event(allocation, recorded)
     cause = status.traceparent or allocation.trace
+    recorded = _with_crashes(draft, allocation, recorded, status, cause)
+    kind, outcome = _event(allocation, recorded)
     where = {"target" if kind == "start" else "source": allocation.node}
     volumes = mark_used(draft.view, recorded) if status.state in ("running", "complete") else []
     records = recorded, *_slot_after(draft, recorded), *volumes
     draft.write(kind, outcome, reason, *records, cause=cause, **where)  # type: ignore[arg-type]
+
+
+def _with_crashes(
+    draft: Draft, before: Allocation, after: Allocation, status: TaskStatus, cause: str
+) -> Allocation:
+    """Each crash is a failure that subscribers hear of. The one that fails an allocation is its `exit`."""
+    if (times := after.restarts - before.restarts) > 0:
+        how = status.crash or status.reason
+        after = replace(after, crashes=after_crash(before, draft.now, how, times))
+        said = how + f" (the last of {times} crashes since {after.node} last reported)" * (times > 1)
+        draft.write("crash", "failed", said, after, cause=cause, source=after.node)
+    elif after.state == "failed":
+        after = replace(after, crashes=after_crash(before, draft.now, after.reason))
+    return after
 
 
 def _next_state(held: AllocationState, reported: AllocationState) -> AllocationState:
@@ -182,9 +203,13 @@ def _event(before: Allocation, after: Allocation) -> tuple[str, str]:
         return "exit", "failed" if after.state == "failed" else "done"
     if after.restarts > before.restarts:
         return "restart", "done"
+    if after.unready and not before.unready:
+        return "ready", "failed"
+    if before.unready and after.healthy:
+        return "ready", "done"
     if before.state == "starting":
         return "start", "done" if after.state == "running" else "running"
-    if after.healthy != before.healthy:
+    if after.healthy != before.healthy or before.unready > after.unready:
         return "health", "done" if after.healthy else "failed"
     return "report", "done"
 

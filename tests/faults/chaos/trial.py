@@ -126,6 +126,8 @@ def _unsettled(api, evidence):
             f"{each['name']} is {each['status']}: {each['reason']}"
             for each in api.workloads()
             if each["status"] not in ("steady", "complete")
+            # A replica that the faults killed twice keeps its workload degraded for minutes after them.
+            and not (each["status"] == "degraded" and each["up_to_date"] == each["desired"])
         ),
         *(
             f"a {each['kind']} of {each['workload']} is {each['state']}"
