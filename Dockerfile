@@ -15,6 +15,7 @@ RUN python3 -m venv /opt/trimtab \
 COPY . /usr/src/trimtab/
 RUN /opt/trimtab/bin/pip install --no-cache-dir --no-deps --no-build-isolation /usr/src/trimtab \
  && install -m 755 /usr/src/trimtab/shared/trimtab/compose/connected.sh /usr/local/bin/trimtab-connected \
+ && install -m 755 /usr/src/trimtab/shared/trimtab/compose/watch.sh /usr/local/bin/trimtab-watch \
  && echo 'import trimtab.compose.no_proxy' > "$(echo /opt/trimtab/lib/*/site-packages)/trimtab-no-proxy.pth" \
  && ln -s /opt/trimtab/bin/trimtab /usr/local/bin/ \
  && groupadd --gid 10001 trimtab \

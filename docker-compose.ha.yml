@@ -3,8 +3,6 @@
 
 x-bus: &bus
   TRIMTAB_NATS__URL: tls://nats:4222,tls://nats-2:4222,tls://nats-3:4222
-  # Looking up a stopped server must end before the attempt to connect does, or lookups pile up.
-  RES_OPTIONS: "timeout:1 attempts:1"
 
 x-settings: &settings
   <<: *bus
@@ -22,7 +20,6 @@ x-api-settings: &api-settings
     tls://${TRIMTAB_ADVERTISE:-localhost}:${TRIMTAB_NATS_PORT_3:-4224}"
 
 # Looking up a stopped container's name can take seconds, and a sentinel that stalls so refuses to fail over.
-# In a service, such lookups hold up those of the servers that are left.
 x-fixed-names: &fixed-names
   extra_hosts:
     - "redis:${TRIMTAB_LEDGER_NET:-10.213.77}.11"
@@ -33,7 +30,6 @@ x-fixed-names: &fixed-names
     - "sentinel-3:${TRIMTAB_LEDGER_NET:-10.213.77}.16"
 
 x-with-standby: &with-standby
-  <<: *fixed-names
   environment: *settings
   deploy: {replicas: "${TRIMTAB_COPIES:-2}"}
 
@@ -43,7 +39,7 @@ x-redis: &redis
 
 x-sentinel: &sentinel
   <<: *redis
-  command: [redis-server, ./sentinel.conf, --sentinel]
+  command: [sh, /etc/trimtab/redis/watch.sh, redis, "26379", redis-server, ./sentinel.conf, --sentinel]
   healthcheck:
     test:
       - CMD-SHELL
@@ -95,23 +91,21 @@ services:
     volumes: [{type: volume, source: sentinel-3-data, target: /data, volume: {nocopy: true}}]
 
   nats:
-    command: [nats-server, --config, /etc/trimtab/nats/nats.member.conf]
+    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats.member.conf]
   nats-2:
     <<: *nats
-    command: [nats-server, --config, /etc/trimtab/nats/nats-2.member.conf]
+    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats-2.member.conf]
     ports: !override ["${TRIMTAB_BIND:-127.0.0.1}:${TRIMTAB_NATS_PORT_2:-4223}:4222"]
     volumes: [{type: volume, source: nats-2-data, target: /data, volume: {nocopy: true}}]
   nats-3:
     <<: *nats
-    command: [nats-server, --config, /etc/trimtab/nats/nats-3.member.conf]
+    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats-3.member.conf]
     ports: !override ["${TRIMTAB_BIND:-127.0.0.1}:${TRIMTAB_NATS_PORT_3:-4224}:4222"]
     volumes: [{type: volume, source: nats-3-data, target: /data, volume: {nocopy: true}}]
 
   api:
-    <<: *fixed-names
     environment: *api-settings
   api-2:
-    <<: *fixed-names
     extends: {file: docker-compose.yml, service: api}
     environment: *api-settings
     ports: !override ["${TRIMTAB_BIND:-127.0.0.1}:${TRIMTAB_PORT_2:-7421}:7420"]

@@ -90,7 +90,9 @@ services:
   redis:
     <<: *container
     image: ${TRIMTAB_REDIS_IMAGE:-redis:7.4.6-alpine}
-    command: [redis-server, /etc/trimtab/redis/redis.conf]
+    command: >-
+      sh /etc/trimtab/redis/watch.sh redis 6379
+      sh /etc/trimtab/redis/start-redis.sh redis-server /etc/trimtab/redis/redis.conf
     working_dir: /data
     networks: [ledger]
     volumes:
@@ -108,7 +110,7 @@ services:
   nats:
     <<: *container
     image: ${TRIMTAB_NATS_IMAGE:-nats:2.10.29-alpine}
-    command: [nats-server, --config, /etc/trimtab/nats/nats.conf]
+    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats.conf]
     # Fewer pauses for collection, which are long with thousands of nodes.
     environment: {GOGC: "300"}
     working_dir: /data
@@ -150,7 +152,7 @@ services:
 
   api:
     <<: *service
-    command: [trimtab, serve, api]
+    command: [trimtab-watch, service, trimtab, serve, api]
     environment:
       <<: *service-settings
       TRIMTAB_API__HOST: 0.0.0.0
@@ -174,13 +176,13 @@ services:
 
   registrar:
     <<: *service
-    command: [trimtab, serve, registrar]
+    command: [trimtab-watch, service, trimtab, serve, registrar]
     # It signs the list of withdrawn credentials.
     volumes: ["keys:/etc/trimtab/keys:ro"]
 
   scaler:
     <<: *service
-    command: [trimtab, serve, scaler]
+    command: [trimtab-watch, service, trimtab, serve, scaler]
     volumes: ["scaler-keys:/etc/trimtab/keys:ro"]
     environment:
       <<: *service-settings
@@ -189,19 +191,19 @@ services:
 
   allocator:
     <<: *service
-    command: [trimtab, serve, allocator]
+    command: [trimtab-watch, service, trimtab, serve, allocator]
 
   rebalancer:
     <<: *service
-    command: [trimtab, serve, rebalancer]
+    command: [trimtab-watch, service, trimtab, serve, rebalancer]
 
   evictor:
     <<: *service
-    command: [trimtab, serve, evictor]
+    command: [trimtab-watch, service, trimtab, serve, evictor]
 
   garbage-collector:
     <<: *service
-    command: [trimtab, serve, garbage-collector]
+    command: [trimtab-watch, service, trimtab, serve, garbage-collector]
 
   # Keeps a valid join token where the agents find it.
   join-token:

@@ -21,9 +21,12 @@ class Refused(Denied, BadInput):
     """The same token would be refused again, so the exit status tells a service manager not to retry."""
 
 
+class _NameTaken(Refused):
+    pass
+
+
 def pinned_ca(folder: Folder) -> Path:
-    """Where the node keeps the CA that its join token named, if it named one."""
-    return folder.path / "ca.pem"
+    return folder.ca
 
 
 async def join(folder: Folder, token: JoinToken) -> None:
@@ -36,7 +39,11 @@ async def join(folder: Folder, token: JoinToken) -> None:
         # Saved before asking: if the answer is lost, the name already belongs to this key.
         identity.seed, identity.public_key = new_user_key()
         folder.save_identity()
-    reply, ca = await _ask(token, JoinRequest(name=identity.name, public_key=identity.public_key))
+    request = JoinRequest(name=identity.name, public_key=identity.public_key)
+    try:
+        reply, ca = await _ask(token, request, is_own_name=bool(folder.damaged))
+    except Refused as error:
+        raise Refused(f"{folder.damage}, and {error}" if folder.damaged else str(error)) from None
     if reply.ledger != identity.ledger:
         folder.assignment.unlink(missing_ok=True)
         identity.accepted_at = 0.0
@@ -47,10 +54,11 @@ async def join(folder: Folder, token: JoinToken) -> None:
     write_atomically(folder.credentials, credentials_text(reply.jwt, identity.seed), durable=True)
     identity.ledger, identity.nats_urls = reply.ledger, reply.nats_urls
     folder.save_identity()
+    folder.damaged.clear()
     log.info("joined as node %s", identity.name)
 
 
-async def _ask(token: JoinToken, request: JoinRequest) -> tuple[JoinReply, str | None]:
+async def _ask(token: JoinToken, request: JoinRequest, is_own_name: bool) -> tuple[JoinReply, str | None]:
     import httpx
 
     complaints = set()
@@ -61,6 +69,10 @@ async def _ask(token: JoinToken, request: JoinRequest) -> tuple[JoinReply, str |
             return await _trade(url, ca, token.secret, request), ca
         except (httpx.TransportError, Unavailable) as error:
             problem = str(error) or type(error).__name__
+        except _NameTaken:
+            if not is_own_name:
+                raise
+            problem = "this node's key is lost, so its name is free only once the node is lost or removed"
         except (ValueError, KeyError, TypeError, httpx.InvalidURL, httpx.DecodingError):
             raise Denied(f"cannot join: {url} does not answer like a Trimtab api") from None
         if (url, problem) not in complaints:
@@ -105,7 +117,8 @@ async def _trade(url: str, ca: str | None, secret: str, request: JoinRequest) ->
         response = await client.post(f"{url}/v1/join", json=request.model_dump(mode="json"))
     _check_available(response.status_code)
     if not response.is_success:
-        raise Refused(f"cannot join: {response.json()['error']}")
+        refusal = _NameTaken if response.status_code == 409 else Refused
+        raise refusal(f"cannot join: {response.json()['error']}")
     return JoinReply.model_validate_json(response.content)
 
 

@@ -67,9 +67,10 @@ async def serve(settings: Settings) -> None:
     folder = Folder(agent.dir, agent.name)
     if not folder.joined and token is None:
         folder.close()
-        raise BadInput(
-            f"node {agent.name} has not joined: give --join, with a token from `trimtab node token`"
-        )
+        why = folder.damage if folder.damaged else f"node {agent.name} has not joined"
+        raise BadInput(f"{why}: give --join, with a token from `trimtab node token`")
+    if folder.damaged:
+        log.warning("%s; joining again, and keeping what runs", folder.damage)
 
     if tenancy.shared_user:
         tenancy.admit(tenancy.shared_user, folder)

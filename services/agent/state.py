@@ -12,6 +12,9 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from trimtab.bus.credential_files import is_seed, read_credentials
+from trimtab.bus.trust import holds_certificates
+from trimtab.local.folder import write_private
 from trimtab.model.errors import BadInput, Conflict, TrimtabError
 from trimtab.model.messages import Assignment, Task, TaskStatus
 from trimtab.model.records import FINISHED
@@ -118,13 +121,7 @@ class TaskRecord(Stored):
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    draft = path.with_name(path.name + ".new")
-    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
+    write_private(path, text, durable=durable)
 
 
 def load(path: Path, model: type[S]) -> S | None:
@@ -135,7 +132,9 @@ def load(path: Path, model: type[S]) -> S | None:
         return None
     except ValidationError as error:
         if any(problem["loc"] == ("format",) for problem in error.errors()):
-            raise TrimtabError(f"{path} has a format that this release cannot read") from None
+            raise TrimtabError(
+                f"{path} has a format that this release cannot read: run the release that wrote it"
+            ) from None
         log.error("ignoring %s, which is damaged: %s", path, error.errors()[0]["msg"])
         return None
 
@@ -145,6 +144,8 @@ class Folder:
         self.path = path.resolve()
         self.allocations = self.path / "allocations"
         self.credentials = self.path / "node.creds"
+        # The CA that its join token named, if it named one.
+        self.ca = self.path / "ca.pem"
         self.assignment = self.path / "assignment.json"
         try:
             self.allocations.mkdir(parents=True, exist_ok=True)
@@ -156,15 +157,42 @@ class Folder:
         except BlockingIOError:
             self.close()
             raise Conflict(f"another agent is already running in {self.path}") from None
-        self.identity = load(self.path / "node.json", Identity) or Identity(name=name)
+        # Joining again makes these anew.
+        self.damaged: list[Path] = []
+        self.identity = self._read_identity(name)
         if self.identity.name != name and self.identity.ledger:
             self.close()
             raise BadInput(f"{self.path} belongs to node {self.identity.name!r}, not {name!r}")
         self.identity.name = name
+        if self.ca.exists() and not holds_certificates(self.ca.read_text(errors="replace")):
+            self.damaged.append(self.ca)
+
+    def _read_identity(self, name: str) -> Identity:
+        """The node's key is in both node.json and node.creds, so either can stand in for the other."""
+        path, held = self.path / "node.json", None
+        if self.credentials.exists():
+            held = read_credentials(self.credentials.read_text(errors="replace"))
+            if not held:
+                self.damaged.append(self.credentials)
+        if (identity := load(path, Identity)) and (not identity.seed or is_seed(identity.seed)):
+            return identity
+        if path.exists() or held:
+            self.damaged.append(path)
+        identity = Identity(name=name)
+        if held:
+            identity = Identity(name=held.name, seed=held.seed, public_key=held.public_key)
+        if self.damaged and (obeyed := load(self.assignment, Obeyed)):
+            identity.ledger = obeyed.assignment.position.ledger
+            identity.accepted_at = obeyed.assignment.accepted_at
+        return identity
 
     @property
     def joined(self) -> bool:
-        return bool(self.identity.ledger) and self.credentials.exists()
+        return bool(self.identity.ledger) and self.credentials.exists() and not self.damaged
+
+    @property
+    def damage(self) -> str:
+        return f"node {self.identity.name} finds {' and '.join(map(str, self.damaged))} damaged"
 
     @property
     def jwt(self) -> str:
@@ -174,6 +202,8 @@ class Folder:
     @property
     def seed(self) -> str:
         """The private half."""
+        if self.credentials in self.damaged:
+            return self.identity.seed
         return self.credentials.read_text().splitlines()[-2]
 
     def save_identity(self) -> None:

@@ -45,6 +45,7 @@ from . import (
     workloads,
 )
 from .cluster import Cluster
+from .connections import Connections, connection_limit
 from .event_probe import EventProbe
 from .failures import answer_failures
 from .gate import Gate
@@ -111,7 +112,7 @@ class _Server(uvicorn.Server):
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
+        return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")
     except OSError as error:
         raise TrimtabError(
             f"the api cannot listen on {host_and_port(host, port)}: {error.strerror}"
@@ -140,17 +141,22 @@ async def _answer_requests(runtime: Runtime) -> None:
         ssl_certfile=tls.cert,
         ssl_keyfile=tls.key,
     )
+    config.load()
     server = _Server(config)
+    connections = Connections(config, server.server_state, connection_limit())
     with _listen(runtime.settings.api.host, runtime.settings.api.port) as listener:
-        serving = asyncio.ensure_future(server.serve([listener]))
+        # It is given no socket, since `connections` accepts for it.
+        serving = asyncio.ensure_future(server.serve([]))
         try:
             await run_together(
                 _until_done(serving),
+                connections.run(listener),
                 app.state.exporter.count(runtime),
                 keep_sealed(runtime),
                 app.state.event_probe.run(),
             )
         finally:
+            listener.close()
             cluster.close()
             server.should_exit = True
             await serving

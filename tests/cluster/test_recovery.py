@@ -39,13 +39,15 @@ def test_an_empty_redis_stops_nothing_and_a_restore_adopts_what_runs(cluster):
     before = pids(cluster.wait_running("web", 2, lambda allocation: allocation["version"] == 2))
     cluster.apply(LATE)
     cluster.wait_running("late", 1)
-    cluster.run("backup", "plain")
+    assert "--ledger-only" in cluster.run("backup", "plain", stdin=PASSPHRASE, status=2).stderr
+    assert not (cluster.root / "plain").exists()
+    assert "without the keys and not encrypted" in cluster.run("backup", "plain", "--ledger-only").stdout
     with store_of(cluster) as store:
         store.flushall()
     assert "is empty" in wait_for_doubt(cluster)
     listed = cluster.run("get", "workloads", "-o", "json")
     assert json.loads(listed.stdout) == [] and listed.stderr.count("trimtab restore FILE") == 1
-    assert "in doubt" in cluster.run("backup", "plain", status=1).stderr
+    assert "in doubt" in cluster.run("backup", "plain", "--ledger-only", status=1).stderr
 
     foreseen = cluster.run("restore", "sealed", "--dry-run", "-o", "json", stdin=PASSPHRASE)
     actions = sorted((each["workload"], each["action"]) for each in json.loads(foreseen.stdout)["replicas"])

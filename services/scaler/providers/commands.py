@@ -71,7 +71,7 @@ class ExecProvider(Provider):
         """Those still running, whichever scaler on this host started them. It drops the others' records."""
         pids = set()
         for path in self._running.glob(f"{name}@*"):
-            with contextlib.suppress(FileNotFoundError, ValueError):
+            with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 stored = json.loads(path.read_text())
                 if stored["format"] == _FORMAT and stored["born"] and birth(stored["pid"]) == stored["born"]:
                     pids.add(stored["pid"])
@@ -116,7 +116,7 @@ class ExecProvider(Provider):
         with process.stdin as gate:
             if name:
                 stored = {"format": _FORMAT, "pid": process.pid, "born": birth(process.pid)}
-                write_private(self._running / f"{name}@{process.pid}", json.dumps(stored))
+                write_private(self._running / f"{name}@{process.pid}", json.dumps(stored), durable=False)
                 # In this order, a scaler that takes over either finds the record or has shut the gate.
                 await self.context.confirm_lease()
             gate.write(b"\n")

@@ -6,16 +6,19 @@ import secrets
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, Srv
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from ..model.errors import Unavailable
+from ..model.hosts import host_and_port
 from ..model.messages import Message
+from .resolver import dial
 from .trust import read_ca, trusting
 
 log = logging.getLogger(__name__)
@@ -35,13 +38,25 @@ logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no eff
 
 
 class _Client(Client):
-    """NATS passes on any bytes as a subject, and the plain client stops reading at one that is not UTF-8."""
-
     def __init__(self, skip: Callable[[str, Exception], None]) -> None:
         super().__init__()
         self._skip = skip
 
+    async def _connect_to_server(self, s: Srv) -> None:
+        """By address, so that no lookup is waited for here. TLS still checks the server's name."""
+        connect, uri = super()._connect_to_server, s.uri
+        if uri.scheme in ("ws", "wss"):
+            await connect(s)
+            return
+
+        async def to(address: str) -> None:
+            await connect(replace(s, uri=uri._replace(netloc=host_and_port(address, uri.port or 4222))))
+
+        s.last_attempt = time.monotonic()
+        await dial(uri.hostname or "localhost", to)
+
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        """NATS passes on any bytes as a subject, and the plain client stops at one that is not UTF-8."""
         try:
             await super()._process_msg(sid, subject, reply, data, headers)
         except (ValueError, LookupError) as error:

@@ -23,6 +23,14 @@ def certificates_in(pem: str) -> str:
     return "".join(map(ssl.DER_cert_to_PEM_cert, _certificates(pem)))
 
 
+def holds_certificates(pem: str) -> bool:
+    try:
+        trusting(pem)
+    except BadInput:
+        return False
+    return True
+
+
 def fingerprint(pem: str) -> str:
     """For one certificate, its usual SHA-256. It covers them all, so that none can be slipped in."""
     return "sha256:" + hashlib.sha256(b"".join(_certificates(pem))).hexdigest()

@@ -27,6 +27,9 @@ _File = Annotated[Path, typer.Argument(metavar="FILE")]
 _FromStdin = Annotated[
     bool, typer.Option("--passphrase-stdin", help="Read the passphrase from standard input.")
 ]
+_LedgerOnly = Annotated[
+    bool, typer.Option("--ledger-only", help="Leave the keys out. It then needs no passphrase.")
+]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would happen to each replica.")]
 _Yes = Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask before stopping any.")]
 
@@ -55,33 +58,34 @@ def _prompt(text: str) -> str:
         raise BadInput("no passphrase was typed") from None
 
 
-def _new_passphrase(from_stdin: bool) -> str | None:
+def _new_passphrase(from_stdin: bool) -> str:
     """A script's standard input is read only when it says so: a stray line would seal the file for good."""
-    if (given := _given_passphrase(from_stdin)) or not _at_a_terminal():
+    if given := _given_passphrase(from_stdin):
         return given
-    typed = _prompt("Passphrase (none leaves the keys out): ")
-    if typed and _prompt("Again: ") != typed:
+    if not (typed := _at_a_terminal() and _prompt("Passphrase: ")):
+        raise BadInput(
+            f"a backup needs a passphrase, to seal the cluster's keys with: give it in {_VARIABLE} or with "
+            "--passphrase-stdin. --ledger-only leaves the keys out, and cannot replace a lost control machine"
+        )
+    if _prompt("Again: ") != typed:
         raise BadInput("the two passphrases differ")
-    return typed or None
+    return typed
 
 
-def backup(file: _File, passphrase_stdin: _FromStdin = False) -> None:
-    """Save the ledger, and under a passphrase the keys and the CA too, while the cluster runs.
+def backup(file: _File, passphrase_stdin: _FromStdin = False, ledger_only: _LedgerOnly = False) -> None:
+    """Save the ledger, the keys and the CA under a passphrase, while the cluster runs.
 
     The passphrase comes from --passphrase-stdin, TRIMTAB_PASSPHRASE, or a prompt.
     """
     target = Path(os.path.realpath(file))
     if not os.path.isdir(target.parent) or (os.path.lexists(target) and not os.path.isfile(target)):
         raise BadInput(f"cannot write {file}: name a regular file, in a folder that exists")
-    client, passphrase = Client(), _new_passphrase(passphrase_stdin)
-    made = client.backup(keys=bool(passphrase))
+    client, needs_passphrase = Client(), passphrase_stdin or not ledger_only
+    passphrase = _new_passphrase(passphrase_stdin) if needs_passphrase else _given_passphrase(False)
+    made = client.backup(keys=not ledger_only)
     write_backup(target, made, passphrase)
-    say(f"saved {_describe(made)} in {file}" + (", with the keys and the CA" if passphrase else ""))
-    if not passphrase:
-        complain(
-            f"warning: without a passphrase ({_VARIABLE} or --passphrase-stdin), {file} is not encrypted "
-            "and has no keys. It can restore this cluster's ledger, but not a lost control machine"
-        )
+    keys = "without the keys" if ledger_only else "with the keys and the CA"
+    say(f"saved {_describe(made)} in {file}, {keys}" + ("" if passphrase else " and not encrypted"))
 
 
 def _describe(saved: Backup) -> str:

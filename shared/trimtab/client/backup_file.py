@@ -5,9 +5,7 @@ the first line too.
 """
 
 import gzip
-import os
 import secrets
-import tempfile
 import unicodedata
 import zlib
 from collections.abc import Callable
@@ -19,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from pydantic import BaseModel, Field, ValidationError
 
+from ..local.folder import write_private
 from ..model.backup import MAX_BACKUP_BYTES, Backup
 from ..model.errors import BadInput, TrimtabError
 
@@ -64,13 +63,7 @@ def write_backup(path: Path, backup: Backup, passphrase: str | None) -> None:
     if seal and passphrase:
         body = seal.cipher_for(passphrase).encrypt(bytes.fromhex(seal.nonce), body, header)
     try:
-        with tempfile.TemporaryDirectory(prefix=".backup-", dir=path.parent) as folder:
-            draft = Path(folder) / "draft"
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(header + body)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        write_private(path, header + body)
     except OSError as error:
         raise TrimtabError(f"cannot write {path}: {error.strerror}") from None
 

@@ -8,14 +8,14 @@ ask() {
         -h "$1" -p 26379 sentinel get-master-addr-by-name trimtab 2>/dev/null | head -n 1
 }
 
-# Its volume is new. As the primary it would empty the replicas, so it waits for another to follow.
-until [ -e role.conf ]; do
+# Its volume is new, or its role is lost. As the primary it could empty the replicas, so it waits for another to follow.
+until grep -qs '^[#a-z]' role.conf; do
     primary=$(for sentinel in sentinel-1 sentinel-2 sentinel-3; do ask "$sentinel"; done |
         grep -Ex 'redis(-[23])?' | sort | uniq -d)
     if [ -n "$primary" ] && [ "$primary" != "$host" ]; then
         echo "replicaof $primary 6379" >role.conf
     else
-        echo "$host has no data, and waits for the sentinels to name another primary"
+        echo "$host has no role, and waits for the sentinels to name another primary"
         sleep 1
     fi
 done
@@ -23,5 +23,6 @@ done
 # Redis writes all its options into that file. Only the role may outlast a new set-up.
 umask 077
 { cat "$config/$host.member.conf"; grep '^replicaof ' role.conf || true; } >role.conf.new
+sync role.conf.new
 mv role.conf.new role.conf
-exec redis-server ./role.conf
+exec sh "$config/watch.sh" redis 6379 sh "$config/start-redis.sh" redis-server ./role.conf

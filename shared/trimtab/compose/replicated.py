@@ -27,13 +27,14 @@ def replicate_redis(keys: ClusterKeys, folder: Path, tls: CertificateFiles) -> N
     for host in SENTINEL_HOSTS:
         text = replication.sentinel_conf(keys, EVERY_ADDRESS, (host, SENTINEL_PORT), first, tls, ca)
         # From then on the file is the sentinel's memory.
-        if not (kept := DATA_VOLUMES / host / "sentinel.conf").exists():
+        kept = DATA_VOLUMES / host / "sentinel.conf"
+        if not kept.exists() or b"sentinel monitor " not in (held := kept.read_bytes()) or b"\0" in held:
             write_private(kept, text)
     write_private(folder / "member.sh", (files(__package__) / "member.sh").read_text())
     # Roles are dealt once. A server that later loses its volume must not come back as an empty primary.
     if not (dealt := folder / "roles-dealt").exists():
         for host in REDIS_HOSTS:
-            role = "" if host == first[0] else f"replicaof {first[0]} {first[1]}\n"
+            role = "# the primary\n" if host == first[0] else f"replicaof {first[0]} {first[1]}\n"
             write_private(DATA_VOLUMES / host / "role.conf", role)
         dealt.touch()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..client import logins
 from ..local.folder import write_private
-from ..local.servers import nats_conf, redis_conf
+from ..local.servers import START_REDIS, nats_conf, redis_conf
 from ..model.errors import BadInput
 from ..model.hosts import check_host
 from ..runtime.keys import ClusterKeys
@@ -23,6 +23,7 @@ from .layout import (
 from .replicated import cluster_nats, replicate_redis
 
 _DATA = Path("/data")
+_WATCH = Path(__file__).with_name("watch.sh")
 # Enough to use the ledger and the bus, and nothing that signs or that the api accepts.
 _POLICY_KEYS = ("ca.pem", "redis-password", "service.creds", "format")
 
@@ -33,7 +34,7 @@ def set_up(volumes: Path, advertised: str, replicated: bool = False) -> None:
         check_host(advertised)
     except BadInput as error:
         raise BadInput(f"TRIMTAB_ADVERTISE: {error}") from None
-    keys = ClusterKeys.create(volumes / "keys" / "cluster")
+    keys = ClusterKeys.create(volumes / "keys" / "cluster", print)
     ca = keys.ca_file.read_bytes()
 
     # The scaler also opens the passwords of autoscaling's sources.
@@ -46,6 +47,8 @@ def set_up(volumes: Path, advertised: str, replicated: bool = False) -> None:
     tls = _certify(keys, redis, [*REDIS_HOSTS, *SENTINEL_HOSTS] if replicated else [])
     write_private(redis / "redis.conf", redis_conf(keys, EVERY_ADDRESS, REDIS_PORT, _DATA, tls))
     write_private(redis / "password", keys.redis_password)
+    for script in (START_REDIS, _WATCH):
+        write_private(redis / script.name, script.read_text())
     if replicated:
         replicate_redis(keys, redis, tls)
 
@@ -53,6 +56,7 @@ def set_up(volumes: Path, advertised: str, replicated: bool = False) -> None:
     tls = _certify(keys, nats, [advertised, *(NATS_HOSTS if replicated else ())])
     monitor = f'http: "127.0.0.1:{NATS_MONITOR_PORT}"\n'
     write_private(nats / "nats.conf", nats_conf(keys, EVERY_ADDRESS, NATS_PORT, _DATA, tls) + monitor)
+    write_private(nats / _WATCH.name, _WATCH.read_text())
     if replicated:
         cluster_nats(keys, nats, tls)
 

@@ -13,6 +13,7 @@ from redis.backoff import ConstantBackoff
 
 from ..model.errors import BadInput, Unavailable
 from ..model.hosts import host_and_port
+from .connections import pool_for
 from .sentinels import Address, Sentinels
 
 _SOCKET_TIMEOUT_S = 5
@@ -102,7 +103,7 @@ class Primary:
         if url.startswith("rediss://"):
             verification = {"ssl_check_hostname": True, "ssl_ca_certs": str(self._ca) if self._ca else None}
         try:
-            return redis.asyncio.Redis.from_url(
+            pool = pool_for(
                 url,
                 password=self._password,
                 protocol=2,
@@ -115,3 +116,4 @@ class Primary:
             )
         except ValueError as error:
             raise BadInput(f"setting {setting}: {error}") from None
+        return redis.asyncio.Redis.from_pool(pool)

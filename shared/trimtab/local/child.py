@@ -32,6 +32,8 @@ class Launch:
     command: Sequence[str]
     cwd: Path
     environment: Mapping[str, str]
+    # What to do if it cannot start because of a file that its own words name.
+    cure: str = ""
 
 
 async def eventually(condition: Callable[[], object], timeout_s: float = float("inf")) -> bool:
@@ -107,10 +109,10 @@ class Child:
                     start_new_session=True,
                 )
             self._pid = self._process.pid
-            write_private(
-                self._record, json.dumps({"format": _FORMAT, "pid": self._pid, "born": birth(self._pid)})
-            )
-            write_private(self._pid_file, f"{self._pid}\n")
+            # No process outlives a power cut, so these need not.
+            record = json.dumps({"format": _FORMAT, "pid": self._pid, "born": birth(self._pid)})
+            write_private(self._record, record, durable=False)
+            write_private(self._pid_file, f"{self._pid}\n", durable=False)
         except OSError as error:
             raise TrimtabError(f"cannot start {self.name}: {error}") from None
 
@@ -132,6 +134,16 @@ class Child:
         if self.alive:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, number)
+
+    def thread_states(self) -> str:
+        """The kernel's letter for each thread: R runs or waits for a core, D for a disk, and T is stopped."""
+        states = b""
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{self._pid}/task"):
+                with contextlib.suppress(OSError):
+                    stat = Path(f"/proc/{self._pid}/task/{thread}/stat").read_bytes()
+                    states += stat.rpartition(b") ")[2][:1]
+        return states.decode()
 
     def handles(self, number: signal.Signals) -> bool:
         """Whether it has got far enough to catch the signal, which until then would simply kill it."""

@@ -4,16 +4,20 @@ import asyncio
 import os
 import signal
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..model.errors import BadInput, Conflict, TrimtabError
 from ..model.hosts import host_and_port, is_wildcard
 from ..model.settings import ApiSettings, variable_for
 from ..runtime.keys import ClusterKeys
+from ..runtime.process import BEAT_FILE
 from ..runtime.registry import CONTROL_PLANE
 from .child import TRIMTAB, Child, Launch, eventually
 from .console import say, warn
-from .folder import Addresses, read_addresses, write_addresses
+from .folder import Addresses, DamagedAddresses, read_addresses, write_addresses
+from .hangs import probe_nats, probe_redis, probe_service
 from .options import Options
 from .ports import LOOPBACK, accepts_connections, free_port, why_taken
 from .servers import configure_nats, configure_redis
@@ -23,6 +27,10 @@ from .supervisor import Supervisor
 _USUAL_PORTS = {"api": ApiSettings().port, "nats": 7422}
 _PORT_OPTIONS = {"api": "--port", "nats": "--bus-port"}
 _CHECK_CERTIFICATE_S = 60.0
+_CURES = {
+    "redis": "If one of its files is damaged, put it back, or run `trimtab restore BACKUP --dir` on this folder",
+    "nats": "If one of its files is damaged, remove it: what NATS keeps is made again from the ledger",
+}
 
 
 def trimtab_launch(folder: Path, arguments: list[str], settings: Mapping[str, str]) -> Launch:
@@ -36,14 +44,27 @@ def trimtab_launch(folder: Path, arguments: list[str], settings: Mapping[str, st
 class ControlPlane:
     def __init__(self, options: Options) -> None:
         self._options, self._folder, self._exposure = options, options.folder, options.exposure
-        self.keys = ClusterKeys.create(self._folder / "keys")
+        self.keys = ClusterKeys.create(self._folder / "keys", warn)
         self.servers = {name: Child(self._folder, name) for name in ("redis", "nats")}
         self.services = {name: Child(self._folder, name) for name in CONTROL_PLANE}
         self._listen = self._exposure.listen if self._exposure else LOOPBACK
         self._host = self._exposure.local_host if self._exposure else LOOPBACK
         self._certificate = b""
-        earlier = read_addresses(self._folder)
-        self._ports = dict(earlier.ports) if earlier else {}
+        self._ports = self._earlier_ports()
+
+    def _earlier_ports(self) -> dict[str, int]:
+        try:
+            earlier = read_addresses(self._folder)
+        except DamagedAddresses as error:
+            if self._exposure and None in (self._options.port, self._options.bus_port):
+                raise BadInput(
+                    f"{error.path} is damaged, and held the ports that nodes and logins know: give them "
+                    f"as --port and --bus-port, or remove it if they are {_USUAL_PORTS['api']} and "
+                    f"{_USUAL_PORTS['nats']}"
+                ) from None
+            warn(f"{error.path} is damaged; writing a new one")
+            return {}
+        return dict(earlier.ports) if earlier else {}
 
     @property
     def url(self) -> str:
@@ -117,8 +138,15 @@ class ControlPlane:
         }
         # With thousands of connections, each of NATS's collections holds messages up for a third of a second.
         environment = {"GOGC": "300", **os.environ}
+        probes = {
+            "redis": partial(probe_redis, ports["redis"]),
+            "nats": partial(
+                probe_nats, self.nats_url, self.keys.service_credentials, self.ca_file, folder / "nats"
+            ),
+        }
         for name, command in commands.items():
-            supervisor.start(self.servers[name], Launch(command, folder / name, environment))
+            launch = Launch(command, folder / name, environment, _CURES[name])
+            supervisor.start(self.servers[name], launch, probe=probes[name])
         bus_host = LOOPBACK if is_wildcard(self._listen) else self._listen
         await eventually(
             lambda: accepts_connections(ports["redis"]) and accepts_connections(ports["nats"], bus_host)
@@ -148,7 +176,9 @@ class ControlPlane:
             for_agents = self._options.agent_settings
             settings = for_agents | settings | pools | {"agent.hide": for_agents["agent.hide"]}
         launch = trimtab_launch(self._folder, ["serve", name], settings)
-        supervisor.start(self.services[name], launch, spare=spare)
+        beat_file = self._folder / "run" / f"{name}.beat"
+        launch = replace(launch, environment={**launch.environment, BEAT_FILE: str(beat_file)})
+        supervisor.start(self.services[name], launch, spare=spare, probe=partial(probe_service, beat_file))
 
     async def keep_certificate_current(self) -> None:
         """Never returns."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..model.errors import BadInput
 from ..model.hosts import check_host, is_wildcard
 from ..model.settings import TlsSettings
-from ..runtime.certificates import needs_reissue
+from ..runtime.certificates import has_its_key, needs_reissue
 from ..runtime.keys import ClusterKeys
 from ..runtime.tls import CertificateFiles, why_untrusted
 from .folder import write_private
@@ -51,7 +51,7 @@ class Exposure:
             return path.read_bytes()
         hosts += ["localhost", LOOPBACK]
         held = path.read_text(errors="replace") if path.exists() else ""
-        if needs_reissue(held, keys.ca_file.read_text(), hosts, time.time()):
+        if not has_its_key(held) or needs_reissue(held, keys.ca_file.read_text(), hosts, time.time()):
             write_private(path, "".join(keys.issue_certificate(hosts)))
         return path.read_bytes()
 

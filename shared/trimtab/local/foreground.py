@@ -46,7 +46,7 @@ def sole_use(folder: Path) -> Iterator[None]:
             path.mkdir(mode=0o711, parents=True, exist_ok=True)
         for path in (folder / "run", folder / "logs"):
             path.mkdir(mode=0o700, exist_ok=True)
-        lock = (folder / "run" / "up.lock").open("a+")
+        lock = (folder / "run" / "up.lock").open("a+", errors="replace")
     except OSError as error:
         raise BadInput(f"cannot keep a cluster in {folder}: {error.strerror} ({error.filename})") from None
     with lock:

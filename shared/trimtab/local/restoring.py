@@ -21,7 +21,7 @@ from ..policy import lifecycle
 from ..policy.restoration import restored_ledger
 from ..runtime.keys import ClusterKeys
 from .child import Child, eventually
-from .folder import Addresses, read_addresses, write_addresses
+from .folder import Addresses, DamagedAddresses, read_addresses, sync_folder, write_addresses
 from .foreground import sole_use
 from .ports import LOOPBACK, accepts_connections, free_port
 from .servers import configure_redis, find_program
@@ -42,12 +42,19 @@ def restore_into(folder: Path, backup: Backup) -> Path | None:
         try:
             aside = _swap_ledger(folder, keys, snapshot, _write_off_local_nodes(folder, backup, snapshot))
             # The nodes and the saved logins know these ports.
-            if not read_addresses(folder):
+            if not _has_addresses(folder):
                 scheme = "https" if backup.is_of_a_server else "http"
                 write_addresses(folder, Addresses(f"{scheme}://{LOOPBACK}:{backup.api_port}", ports))
         except OSError as error:
             raise TrimtabError(f"cannot restore into {folder}: {error.strerror}") from None
     return aside
+
+
+def _has_addresses(folder: Path) -> bool:
+    try:
+        return read_addresses(folder) is not None
+    except DamagedAddresses:
+        return False
 
 
 def _bus_port(backup: Backup) -> dict[str, int]:
@@ -58,12 +65,12 @@ def _bus_port(backup: Backup) -> dict[str, int]:
 
 
 def _check_keys(folder: Path, backup: Backup) -> None:
-    if (folder / "keys" / "format").exists():
-        if ClusterKeys.open(folder / "keys").account != backup.account:
+    if any((folder / "keys").glob("*")):
+        if not ClusterKeys(folder / "keys").is_of(backup.account):
             raise Conflict(f"{folder} holds the keys of another cluster: give a new --dir")
     elif not backup.keys:
         raise BadInput(
-            "this backup was made without a passphrase, so it has no keys: "
+            "this backup is of the ledger only, so it has no keys: "
             f"copy the cluster's `keys` folder into {folder} first"
         )
 
@@ -87,7 +94,9 @@ def _swap_ledger(folder: Path, keys: ClusterKeys, snapshot: Snapshot, then: list
         asyncio.run(_fill(draft, keys, snapshot, then))
         if home.exists():
             aside = home.rename(folder / f"redis-before-{snapshot.position.ledger}")
+        sync_folder(draft)
         draft.rename(home)
+        sync_folder(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return aside

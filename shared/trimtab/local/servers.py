@@ -13,6 +13,7 @@ from ..runtime.tls import CertificateFiles
 from .folder import write_private
 from .ports import LOOPBACK
 
+START_REDIS = Path(__file__).with_name("start-redis.sh")
 # Debian puts nats-server in /usr/sbin, off a normal user's PATH.
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin")
 
@@ -49,8 +50,8 @@ def redis_conf(
         "appendfsync always",
         "maxmemory-policy noeviction",
         'save ""',
-        # A crash can cut the last write short. That write was never acknowledged.
-        "aof-load-truncated yes",
+        # start-redis.sh drops a last write that a crash cut short. Redis would keep half of it.
+        "aof-load-truncated no",
         # By default the file would keep up to 64 MB of what has been collected.
         "auto-aof-rewrite-min-size 4mb",
     ]
@@ -83,7 +84,12 @@ def configure_redis(folder: Path, port: int, keys: ClusterKeys) -> list[str]:
     """Writes the configuration, and returns the command to run in `folder`."""
     folder.mkdir(mode=0o700, exist_ok=True)
     write_private(folder / "redis.conf", redis_conf(keys, LOOPBACK, port, Path()))
-    return [find_program("redis-server"), "./redis.conf"]
+    return redis_command("./redis.conf")
+
+
+def redis_command(*arguments: str) -> list[str]:
+    """To be run in Redis's `dir`. It repairs a torn file, and then becomes the server."""
+    return ["/bin/sh", str(START_REDIS), find_program("redis-server"), *arguments]
 
 
 def configure_nats(

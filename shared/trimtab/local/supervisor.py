@@ -1,12 +1,15 @@
 """Keeping children running."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Awaitable, Callable
 
 from ..model.errors import TrimtabError
+from ..runtime.process import run_together
 from .child import Child, Launch
 from .console import say, warn
+from .hangs import Probe, until_hung
 from .spares import Spare
 
 # The first restart is at once. A child that then lasts `_STABLE_S` starts from the top again.
@@ -30,10 +33,11 @@ class Supervisor:
         removed: Callable[[], Awaitable[bool]] | None = None,
         *,
         spare: Spare | None = None,
+        probe: Probe | None = None,
     ) -> None:
         """`removed` is asked after a clean exit, and says whether the child is meant to be gone."""
         child.start(launch, spare)
-        self._watchers.append(asyncio.create_task(self._watch(child, launch, removed)))
+        self._watchers.append(asyncio.create_task(self._watch(child, launch, removed, probe)))
 
     async def stop_watching(self) -> None:
         for watcher in self._watchers:
@@ -41,17 +45,17 @@ class Supervisor:
         await asyncio.gather(*self._watchers, return_exceptions=True)
 
     async def _watch(
-        self, child: Child, launch: Launch, removed: Callable[[], Awaitable[bool]] | None
+        self, child: Child, launch: Launch, removed: Callable[[], Awaitable[bool]] | None, probe: Probe | None
     ) -> None:
         quick_deaths = 0
         while True:
             started = time.monotonic()
-            while not await child.ended(_ROTATE_EVERY_S):
-                await asyncio.to_thread(child.rotate_log)
+            ending_a_hang = [self._end_if_hung(child, probe)] if probe and self._restart else []
+            await run_together(_until_ended(child), *ending_a_hang)
             if not self.ready:
                 # A node that was removed while it was down learns so, leaves, and then joins afresh.
                 if not (removed and child.succeeded):
-                    self._give_up(child)
+                    self._give_up(child, launch)
                     return
             elif removed and child.succeeded and await removed():
                 say(f"{child.name} was removed from the cluster, and has left")
@@ -73,7 +77,18 @@ class Supervisor:
             except TrimtabError as error:
                 warn(str(error))
 
-    def _give_up(self, child: Child) -> None:
+    async def _end_if_hung(self, child: Child, probe: Probe) -> None:
+        await until_hung(child, probe)
+        warn(f"{child.name} hangs; killing it")
+        child.send(signal.SIGKILL)
+        await child.ended()
+
+    def _give_up(self, child: Child, launch: Launch) -> None:
         if not self.start_failure.done():
             message = f"{child.how_it_ended()} while the cluster was starting; {child.last_words()}"
-            self.start_failure.set_exception(TrimtabError(message))
+            self.start_failure.set_exception(TrimtabError(f"{message}\n{launch.cure}".strip()))
+
+
+async def _until_ended(child: Child) -> None:
+    while not await child.ended(_ROTATE_EVERY_S):
+        await asyncio.to_thread(child.rotate_log)

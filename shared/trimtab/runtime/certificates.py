@@ -69,6 +69,15 @@ def issue(authority: str, hosts: Sequence[str]) -> tuple[str, str]:
     return _text(certificate) + _text(issuer), _key_text(key)
 
 
+def has_its_key(pem: str) -> bool:
+    """Whether the text holds a certificate, and the key of the first one."""
+    try:
+        key = serialization.load_pem_private_key(pem.encode(), None)
+        return key.public_key() == x509.load_pem_x509_certificate(pem.encode()).public_key()
+    except ValueError:
+        return False
+
+
 def needs_reissue(chain: str, ca: str, hosts: Sequence[str], now: float) -> bool:
     """Whether the chain is damaged, another authority's, for other hosts, or near its expiry."""
     try:

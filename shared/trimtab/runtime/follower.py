@@ -33,6 +33,8 @@ class Follower:
         self._parts: list[codec.Event] = []
         self._behind = asyncio.Event()
         self._catching_up = asyncio.Lock()
+        # Attempts to catch up are numbered: the latest to begin, and the latest to succeed.
+        self._begun = self._succeeded = 0
 
     async def run(self) -> None:
         await self._bus.subscribe(subjects.OPERATIONS, self._receive)
@@ -55,7 +57,12 @@ class Follower:
 
     async def catch_up(self) -> None:
         """Afterwards the view holds everything that was committed before the call."""
+        too_early = self._begun
         async with self._catching_up:
+            # One attempt serves all who were waiting when it began.
+            if self._succeeded > too_early:
+                return
+            self._begun += 1
             try:
                 while True:
                     entries = await self._ledger.entries_after(self.view.position, _PAGE)
@@ -67,6 +74,7 @@ class Follower:
                 log.warning("%s; reading the whole ledger again", gap)
                 self.view = View(await self._ledger.snapshot(with_counters=False))
                 self._wake()
+            self._succeeded = self._begun
             self.current_at_s, self.failing = time.monotonic(), False
 
     def _wake(self) -> None:

@@ -12,11 +12,10 @@ from typing import Literal, Self
 
 from ..bus import credentials
 from ..bus.trust import certificates_in
+from ..local.folder import sync_folder, write_private
 from ..model.errors import BadInput, TrimtabError
 from ..model.names import check_name
-from ..model.tokens import new_secret
-
-_FORMAT = "1"
+from . import key_files
 
 
 @dataclass(frozen=True)
@@ -24,42 +23,50 @@ class ClusterKeys:
     folder: Path
 
     @classmethod
-    def create(cls, folder: Path) -> Self:
-        """Generates the keys, unless the folder has them."""
-        return cls._fill(folder, lambda: {name: text.encode() for name, text in _generate().items()})
+    def create(cls, folder: Path, tell: Callable[[str], None] = lambda _: None) -> Self:
+        """Generates the keys, unless the folder has them. Of those, it mends what follows from the rest."""
+        cls._fill(folder, lambda: {name: text.encode() for name, text in key_files.generate().items()})
+        keys = cls(folder)
+        # Another release's folder is left as it is.
+        if keys._sound("format") in (None, key_files.FORMAT):
+            for name in filter(keys._mend, key_files.NAMES):
+                tell(f"{folder / name} was missing or damaged, and has been made anew")
+        return cls.open(folder)
 
     @classmethod
     def restore(cls, folder: Path, exported: Mapping[str, str]) -> Self:
-        """Writes what `export` gave, unless the folder has keys."""
+        """Writes what `export` gave. In a folder that has these keys, only those that are damaged."""
         try:
             files = {name: base64.b64decode(text, validate=True) for name, text in exported.items()}
         except ValueError:
             raise BadInput("the backup's keys are damaged") from None
-        return cls._fill(folder, lambda: files)
+        cls._fill(folder, lambda: files)
+        keys = cls(folder)
+        for name in files.keys() & key_files.NAMES:
+            if keys._sound(name) is None:
+                keys._write(name, files[name])
+        return cls.open(folder)
 
     @classmethod
-    def _fill(cls, folder: Path, files: Callable[[], Mapping[str, bytes]]) -> Self:
+    def _fill(cls, folder: Path, files: Callable[[], Mapping[str, bytes]]) -> None:
         """The folder appears whole or not at all."""
-        if not (folder / "format").exists():
+        if not _has_keys(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
             try:
                 for name, content in files().items():
                     (draft / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    with open(os.open(draft / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                        file.write(content)
-                        file.flush()
-                        os.fsync(file.fileno())
+                    write_private(draft / name, content)
                 draft.rename(folder)
+                sync_folder(folder.parent)
             except OSError as error:
                 # Another process may have been quicker, and then its keys are the cluster's.
-                if not (folder / "format").exists():
+                if not _has_keys(folder):
                     raise BadInput(
                         f"cannot create the cluster's keys in {folder}: {error.strerror}"
                     ) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-        return cls.open(folder)
 
     @classmethod
     def open(cls, folder: Path | None) -> Self:
@@ -69,9 +76,9 @@ class ClusterKeys:
                 "TRIMTAB_CLUSTER__KEYS (`trimtab up` keeps them in `keys`, inside its folder)"
             )
         keys = cls(folder)
-        if (found := keys._read("format")) != _FORMAT:
+        if (found := keys._read("format")) != key_files.FORMAT:
             raise BadInput(
-                f"setting cluster.keys: {folder} has format {found!r}; this release reads {_FORMAT}"
+                f"setting cluster.keys: {folder} has format {found!r}; this release reads {key_files.FORMAT}"
             )
         return keys
 
@@ -92,6 +99,12 @@ class ClusterKeys:
         """The public key that tells this cluster from any other, whatever becomes of its ledger."""
         return credentials.public_key_of(self.seed("account"))
 
+    def is_of(self, account: str) -> bool:
+        """Whether it is that cluster's. One with a damaged seed is known by its account's JWT."""
+        if self._sound("account.seed") is None and (jwt := self._sound("account.jwt")):
+            return bool(credentials.claims_of(jwt)["sub"] == account)
+        return self.account == account
+
     @property
     def redis_password(self) -> str:
         return self._read("redis-password")
@@ -107,6 +120,7 @@ class ClusterKeys:
 
     @property
     def service_credentials(self) -> Path:
+        self._read("service.creds")
         return self.folder / "service.creds"
 
     @property
@@ -158,40 +172,51 @@ class ClusterKeys:
                 os.fsync(draft.fileno())
                 with contextlib.suppress(FileExistsError):
                     os.link(draft.name, self.folder / name)
+            sync_folder(self.folder)
         except OSError as error:
             raise BadInput(f"cannot create {self.folder / name}: {error.strerror}") from None
 
-    def _read(self, name: str) -> str:
+    def _mend(self, name: str) -> bool:
+        # A folder without any authority gains one when it is needed.
+        if self._sound(name) is not None or (name.startswith("ca.") and not any(self.folder.glob("ca.*"))):
+            return False
+        if name in key_files.IRREPLACEABLE:
+            raise self._damaged(name)
+        self._write(name, key_files.derive(name, self._read))
+        return True
+
+    def _write(self, name: str, content: str | bytes) -> None:
         try:
-            return (self.folder / name).read_text().strip()
+            write_private(self.folder / name, content)
+        except OSError as error:
+            raise BadInput(f"cannot write {self.folder / name}: {error.strerror}") from None
+
+    def _sound(self, name: str) -> str | None:
+        """The file's text, unless it is missing or damaged."""
+        try:
+            text = (self.folder / name).read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return None
         except OSError as error:
             raise BadInput(
                 f"setting cluster.keys: cannot read {self.folder / name}: {error.strerror}"
             ) from None
+        return text if key_files.is_sound(name, text) else None
+
+    def _read(self, name: str) -> str:
+        if (text := self._sound(name)) is None:
+            raise self._damaged(name)
+        return text
+
+    def _damaged(self, name: str) -> BadInput:
+        if not _has_keys(self.folder):
+            return BadInput(f"setting cluster.keys: cannot read {self.folder / name}: the folder has no keys")
+        if name in key_files.IRREPLACEABLE:
+            cure = "`trimtab restore BACKUP --dir NEW` writes a backup's keys to NEW/keys; copy it from there"
+        else:
+            cure = "the next start of `trimtab up`, `trimtab server` or compose's `setup` makes it anew"
+        return BadInput(f"{self.folder / name} is missing or damaged: {cure}")
 
 
-def _generate() -> dict[str, str]:
-    # Imported only where it is used: most processes that open the keys sign no certificate.
-    from .certificates import new_authority
-
-    authority = new_authority()
-    operator_seed, _ = credentials.new_operator_key()
-    system_seed, system = credentials.new_account_key()
-    account_seed, account = credentials.new_account_key()
-    service_seed, service = credentials.new_user_key()
-    service_jwt = credentials.service_jwt(account_seed, "services", service)
-    return {
-        "format": _FORMAT,
-        "redis-password": new_secret(),
-        "admin-token": new_secret(),
-        "secrets.key": os.urandom(32).hex(),
-        "ca.key": authority,
-        "ca.pem": certificates_in(authority),
-        "operator.seed": operator_seed,
-        "operator.jwt": credentials.operator_jwt(operator_seed, system),
-        "system.seed": system_seed,
-        "system.jwt": credentials.account_jwt(operator_seed, "system", system, jetstream=False),
-        "account.seed": account_seed,
-        "account.jwt": credentials.account_jwt(operator_seed, "trimtab", account, jetstream=True),
-        "service.creds": credentials.credentials_text(service_jwt, service_seed),
-    }
+def _has_keys(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in key_files.NAMES)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 import time
 from collections.abc import Coroutine
@@ -14,6 +15,9 @@ import uvloop
 from ..model.settings import Settings
 from .logs import formatter
 
+# The variable in which a supervisor names a file for the service to keep touching.
+BEAT_FILE = "TRIMTAB_BEAT_FILE"
+_BEAT_S = 1.0
 _CANCEL_AGAIN_S = 3.0
 _REST_PER_WORK = 9
 
@@ -38,6 +42,15 @@ def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
     # What has been loaded stays, so no collection need search it.
     gc.freeze()
     uvloop.run(guarded())
+
+
+async def keep_beating() -> None:
+    """Shows a supervisor that the event loop runs. Never returns."""
+    while path := os.environ.get(BEAT_FILE):
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        await asyncio.sleep(_BEAT_S)
+    await asyncio.Event().wait()
 
 
 async def run_together(*loops: Coroutine[Any, Any, Any]) -> None:

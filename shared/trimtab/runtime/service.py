@@ -23,7 +23,7 @@ from ..model.settings import Settings
 from ..policy.base import Driver, Policy, Reading, Sample
 from .follower import Follower
 from .keys import ClusterKeys
-from .process import run_together, wait_for_event
+from .process import keep_beating, run_together, wait_for_event
 from .spans import LiveSource
 from .tls import ca_file
 from .tracing import Tracing
@@ -170,6 +170,10 @@ class Runtime:
 
 async def run_service(name: str, settings: Settings, work: Work) -> None:
     """Connects, waiting for Redis and NATS as long as it takes, and runs `work` beside a current view."""
+    await run_together(_serve(name, settings, work), keep_beating())
+
+
+async def _serve(name: str, settings: Settings, work: Work) -> None:
     keys = ClusterKeys.open(settings.cluster.keys)
     if not settings.nats.url:
         raise BadInput("set nats.url (TRIMTAB_NATS__URL) to the address of the bus")
@@ -182,7 +186,14 @@ async def run_service(name: str, settings: Settings, work: Work) -> None:
         stack.push_async_callback(bus.close)
         runtime = Runtime(name, settings, keys, ledger, bus, await _first_view(ledger))
         stack.callback(runtime.tracing.close)
-        await run_together(runtime.follower.run(), work(runtime), runtime.meter.run())
+        await run_together(runtime.follower.run(), work(runtime), runtime.meter.run(), _until_thrown_out(bus))
+
+
+async def _until_thrown_out(bus: Bus) -> None:
+    """After most errors that a server sends, the client stays closed. A supervisor then starts a new one."""
+    while not bus.client.is_closed:
+        await asyncio.sleep(1)
+    raise Unavailable(f"NATS has closed the connection for good: {bus.client.last_error}")
 
 
 async def _first_view(ledger: RedisLedger) -> View:
