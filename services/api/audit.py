@@ -8,11 +8,13 @@ from fastapi import APIRouter
 
 from trimtab.bus import subjects
 from trimtab.ledger.audit import audit as audit_ledger
+from trimtab.ledger.transaction import Snapshot
 from trimtab.ledger.view import View
 from trimtab.model.errors import Unavailable
 from trimtab.model.listings import AuditReport
 from trimtab.model.messages import InventoryReply, InventoryRequest, TaskStatus
 from trimtab.model.records import FINISHED
+from trimtab.policy.shortfalls import shortfalls
 
 from .access import needs
 from .cluster import Cluster, TheCluster
@@ -44,6 +46,10 @@ def differences(view: View, node: str, tasks: list[TaskStatus]) -> Iterator[str]
             yield f"{node} runs allocation {task.id} (pid {task.pid}), which the ledger does not book there"
 
 
+def _mismatches_in(snapshot: Snapshot) -> list[str]:
+    return [*audit_ledger(snapshot), *shortfalls(View(snapshot))]
+
+
 async def _look(cluster: Cluster, node: str, turn: asyncio.Semaphore) -> set[str]:
     async with turn:
         try:
@@ -73,7 +79,7 @@ async def _lasting_differences(cluster: Cluster, node: str, turn: asyncio.Semaph
 async def audit(cluster: TheCluster) -> AuditReport:
     await cluster.require_ledger()
     snapshot = await cluster.runtime.ledger.snapshot()
-    mismatches = await asyncio.to_thread(audit_ledger, snapshot)
+    mismatches = await asyncio.to_thread(_mismatches_in, snapshot)
     nodes = sorted(node.name for node in cluster.view.nodes.values() if node.state != "lost")
     allocations = sum(cluster.view.live_on.count(node) for node in nodes)
     turn = asyncio.Semaphore(_NODES_AT_ONCE)

@@ -3,11 +3,15 @@
 import os
 import subprocess
 import sys
+from itertools import count, islice
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
+from tests.faults.soak import promises
+from tests.faults.soak.client import Client
+from tests.faults.soak.cluster import Cluster
 from tests.faults.soak.guards import GUARDS
 from tests.faults.soak.history import play
 
@@ -20,8 +24,30 @@ NOTICED_BY = {
     "emergency": "rule 9,",
     "trust": "only an admin's work",
     "assignment-order": "rule 9, agents keep their work",
-    "volume-first": "an image's data",
+    "volume-first": "data stays with its slot",
+    "template": promises.CURRENT,
+    "secrets": promises.CURRENT,
+    "rerun": promises.COMPLETE,
+    "after": promises.AFTER,
+    "highest-first": promises.DATA,
+    "adoption-limit": promises.LIMITS,
 }
+
+# Other histories would seldom show it, and are not played.
+NEEDS_FAVOURITE = {
+    "secrets": ("web", "tried", "files", "logs"),
+    "rerun": ("migrate", "train"),
+    "after": ("app",),
+    "highest-first": ("files", "store"),
+    "adoption-limit": ("app", "infer", "train"),
+    "volume-first": ("store",),
+}
+
+
+def promising_seeds(guard):
+    wanted = NEEDS_FAVOURITE.get(guard)
+    seeds = (seed for seed in count() if not wanted or Client(Cluster(seed, None)).favourite in wanted)
+    return islice(seeds, 100)
 
 
 def soak(*options, **environment):
@@ -45,7 +71,7 @@ def test_every_rule_holds(seed):
 @pytest.mark.parametrize("guard", GUARDS)
 def test_a_broken_guard_is_noticed(guard):
     # Which seed shows it changes with the policies, so the first is looked for.
-    failed = (outcome for seed in range(100) if (outcome := play(seed, guard)).failure)
+    failed = (outcome for seed in promising_seeds(guard) if (outcome := play(seed, guard)).failure)
     outcome = next((outcome for outcome in failed if outcome.rule.startswith(NOTICED_BY[guard])), None)
     assert outcome, "no seed noticed"
     assert play(outcome.seed).failure is None

@@ -26,6 +26,7 @@ class Process:
     spec: WorkloadSpec
     pid: int
     started_at: float
+    secrets: dict[str, str]
     exit_code: int | None = None
 
     def __str__(self):
@@ -42,6 +43,7 @@ class Held:
     process: Process | None = None
     streak: Streak = field(default_factory=Streak)
     runs: int = 0
+    secrets: dict[str, str] = field(default_factory=dict)
     former_ids: list[str] = field(default_factory=list)
     wake: Signal = field(default_factory=Signal)
 
@@ -130,6 +132,10 @@ class Agent(Program):
                 held = self.tasks[task.id] = Held(task, spec, status)
                 self.spawn(self._supervise(held))
         for held in self.tasks.values():
+            # A replica keeps the values that it first got.
+            for name in held.spec.secret_names if held.spec and held.task.id in listed else ():
+                if value := assignment.secrets.get(f"{held.spec.tenant}/{name}"):
+                    held.secrets.setdefault(name, value)
             if not held.finished and held.task.id not in listed and not held.task.stop:
                 self.cluster.rules.unlisted(self.name, held.task.id)
                 self._assign(held, held.task.model_copy(update={"stop": True, "linger_s": 0.0}), None)
@@ -172,6 +178,8 @@ class Agent(Program):
                 yield held.streak.delay_s + 0.4 * chance.random() ** 2
                 if held.task.stop:
                     self._finish(held, "stopped", held.status.exit_code)
+                elif held.spec.secret_names - held.secrets.keys():
+                    self._finish(held, "failed", None, "its secret has not reached this node")
                 elif self._has_its_volumes(held):
                     self._launch(held)
             elif not held.alive:
@@ -194,9 +202,9 @@ class Agent(Program):
 
     def _has_its_volumes(self, held):
         """It says what it found in the image, and waits for the ledger and its turn."""
-        if not held.spec.image or held.runs:
-            return True
         key = image_volumes.key_of(held.spec, held.task)
+        if not held.spec.image or held.runs:
+            return held.runs or not (key and self._user_of(key))
         names = [image_volumes.NAME] if key else []
         if held.status.image_volumes != names:
             self._report(held, image_volumes=names)
@@ -207,7 +215,7 @@ class Agent(Program):
         held.runs += 1
         self.volumes.update(filter(None, [image_volumes.key_of(held.spec, held.task)]))
         process = held.process = Process(
-            self.name, held.task, held.spec, next(cluster.pids), self.timeline.now
+            self.name, held.task, held.spec, next(cluster.pids), self.timeline.now, dict(held.secrets)
         )
         cluster.rules.started(process, self.facts.capacity)
         if "BROKEN" in held.spec.env:

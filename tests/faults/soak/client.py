@@ -1,121 +1,116 @@
 """A user who keeps changing things through the api, and remembers what was acknowledged."""
 
-from functools import cache, partial
+from functools import partial
 from itertools import count
 
 from trimtab.model.errors import Conflict
 from trimtab.model.names import within
-from trimtab.model.pool import PoolSpec
 from trimtab.model.spec import WorkloadSpec
 from trimtab.model.tenant import TenantSpec
-from trimtab.policy import frameworks, intents, machines, tenants, versions, volumes
+from trimtab.policy import frameworks, intents, machines, order, secrets, tenants, versions, volumes
 
-from .image_volumes import IMAGE_WITH_VOLUME
-from .rules import require
+from .documents import SECRET, WORKLOADS, document, pool, release_of
+from .violations import require
 
-WORKLOADS = {
-    "web": {"resources": {"cpu": 0.5}, "ports": ["http"], "disruption": {"max_parallel": 2}},
-    "edge": {"ports": {"http": {"host": 80}}, "placement": {"max_per_node": 1}, "priority": 70},
-    "db": {"resources": {"cpu": 1}, "priority": 80, "disruption": {"move": "stop-first", "on_lost": "wait"}},
-    "cams": {"slots": True, "disruption": {"move": "stop-first", "max_parallel": 2, "max_unavailable": 2}},
-    "tried": {"update": {"canary": 1}, "placement": {"spread": "zone"}},
-    "infer": {"tenant": "lab/vision", "resources": {"cpu": 0.5, "gpu": 0.5}},
-    "train": {"tenant": "lab", "type": "batch", "retries": 9, "resources": {"cpu": 1, "gpu": 1}},
-    # Most of its images have a VOLUME. It outranks the rest, as only one node will do for a slot.
-    "store": {"image": True, "priority": 95, "disruption": {"max_parallel": 2}},
-    "auto": {"resources": {"cpu": 0.5}, "autoscale": {"max": 3, "cpu": 0.7, "down_after": "2s"}},
-    "logs": {"type": "system", "priority": 90},
-    "burst": {"resources": {"cpu": 1}, "placement": {"pool": "spare"}},
-    # It asks for more than there is, so that others must preempt it.
-    "filler": {"resources": {"cpu": 1.75}, "priority": 10, "placement": {"require": {"fixed": "yes"}}},
-}
-_POOL = PoolSpec.model_validate(
-    {
-        "name": "spare",
-        "max": 3,
-        "idle": "4s",
-        "join_within": "20s",
-        "node": {"resources": {"cpu": 3, "memory": "4GiB"}},
-    }
-)
-_LIMITED = TenantSpec.model_validate({"name": "lab", "limit": {"cpu": 2.5}})
-
-
-@cache
-def document(name, size, release, broken=False, grace="1s"):
-    fields = {"name": name, "command": [f"release-{release}"], **WORKLOADS[name]}
-    fields["disruption"] = {"grace": grace, **fields.get("disruption", {})}
-    fields["update"] = {"deadline": "12s", "min_healthy": "500ms", **fields.get("update", {})}
-    if release % 3 == 2:
-        fields["limits"] = {"processes": 100}
-    if "image" in fields:
-        fields["image"] = "plain" if release % 4 == 3 else f"{IMAGE_WITH_VOLUME}:{release}"
-        fields["update"]["canary"] = int(release % 5 == 4)
-    if "slots" in fields:
-        fields["slots"] = [f"cam-{number}" for number in range(size)]
-    elif fields.get("type") != "system" and "autoscale" not in fields:
-        fields["replicas"] = size + 6 * (name == "filler")
-    return WorkloadSpec.model_validate(fields | {"env": {"BROKEN": "yes"} if broken else {}})
+_TENANTS_WITH_SECRETS = "default", "lab"
 
 
 class Client:
     def __init__(self, cluster):
         self._cluster, self._chance, self._view = cluster, cluster.chance, cluster.rules.view
-        self._names = ["db", *self._chance.sample([name for name in WORKLOADS if name != "db"], 4)]
+        self._names = ["db", *self._chance.sample([n for n in WORKLOADS if n not in ("db", "migrate")], 4)]
+        self._names += ["migrate"] * ("app" in self._names)
+        # Faults lie where two changes to one workload meet, so most go to the same one.
+        self.favourite = self._chance.choice(self._names)
+        self._acts, self._pace = self._draw_acts(), self._chance.choice((0.5, 1, 2))
         self._releases, self._requests = count(1), count()
         # For each workload, its requests in order as [document or None, fate, when sent, when answered].
         self._writes = {}
-        self.busy = False
+        self.busy = self._retired = False
+
+    def _draw_acts(self):
+        """Each seed's user has habits of their own: a few acts are frequent, and some never happen."""
+        acts = {
+            self._update: 4,
+            self._edit: 3,
+            self._scale: 3,
+            self._restart: 1,
+            self._roll_back: 2,
+            self._promote: 1,
+            self._delete: 1,
+            self._set_secret: 2,
+            self._delete_secret: 0.3,
+            self._move: 4,
+            self._drain: 1.5,
+            self._cordon: 0.5,
+            self._uncordon: 2,
+            self._maintain: 0.5,
+            self._retire_node: 0.3,
+            self._set_limit: 1,
+            self._remove_tenant: 0.3,
+            self._change_pool: 0.3,
+            self._rebalance: 0.5,
+            self._collect: 0.5,
+            partial(self.delete_volumes, lambda volume: self._chance.random() < 0.5): 1,
+        }
+        return {act: weight * self._chance.choice((0.01, 1, 1, 3)) for act, weight in acts.items()}
 
     def begin(self):
-        self._cluster.ask(lambda draft: tenants.apply_tenant(draft, _LIMITED))
-        self._cluster.ask(lambda draft: machines.apply_pool(draft, _POOL))
+        def prepare(draft):
+            tenants.apply_tenant(draft, TenantSpec(name="lab", limit={"cpu": 2.5}))
+            machines.apply_pool(draft, pool())
+            for tenant in _TENANTS_WITH_SECRETS:
+                secrets.set_secret(draft, tenant, SECRET, "the first value")
+
+        def apply_all(_):
+            for name in self._names:
+                self._write(document(name, self._chance.randint(1, 3), 0))
+
+        self._cluster.ask(prepare, apply_all)
         if self._chance.random() < 0.25:
             self._cluster.ask(lambda draft: frameworks.register(draft, "lab", "sweeps"))
-        for name in self._names:
-            self._write(document(name, self._chance.randint(1, 3), 0))
 
     def keep_busy(self):
         if self.busy:
-            acts = {
-                self._update: 4,
-                self._scale: 3,
-                self._move: 4,
-                self._drain: 1.5,
-                self._uncordon: 1.5,
-                self._delete: 1,
-                self._promote: 1,
-                partial(self.delete_volumes, lambda volume: self._chance.random() < 0.5): 1,
-                self._remove_tenant: 0.3,
-            }
-            self._chance.choices(list(acts), acts.values())[0]()
+            self._chance.choices(list(self._acts), self._acts.values())[0]()
             self._answer_offers()
-            self._cluster.timeline.after(self._chance.expovariate(0.5), self.keep_busy)
+            self._cluster.timeline.after(self._chance.expovariate(self._pace), self.keep_busy)
 
     def make_possible(self):
         """Withdraws what could never converge. A user's answer to the cluster, asked again each second."""
         view = self._view
+        for tenant in _TENANTS_WITH_SECRETS:
+            if f"{tenant}/{SECRET}" not in view.secrets:
+                self._set_secret(tenant)
         for workload in list(view.workloads.values()):
             if workload.workload == "filler":
                 self._write(None, workload.spec)
             elif "BROKEN" in workload.spec.env:
                 self._write(document(workload.workload, 2, next(self._releases)))
+        if "lab/app" in view.workloads:
+            gate = view.workloads.get("lab/migrate")
+            slots = view.slots_of["lab/migrate"]
+            if not gate or any(s.outcome == "failed" and gate.is_current(s) for s in slots):
+                self._write(document("migrate", 1, next(self._releases)))
         self._promote()
         for node in view.nodes.values():
             if node.name not in self._cluster.agents and not node.pool:
                 self._about("nodes", node.name, intents.remove_node)
+            elif node.maintained_until and node.state != "lost":
+                self._about("nodes", node.name, intents.maintain_node, 0)
             elif node.state not in ("ready", "lost") and not node.pool:
                 self._about("nodes", node.name, intents.uncordon_node)
         self.delete_volumes(lambda volume: volume.node not in view.nodes)
         for name in view.frameworks:
             self._about("frameworks", name, frameworks.remove_framework)
-        if "lab" in view.tenants and view.tenants["lab"].spec.limit:
-            self._cluster.ask(lambda draft: tenants.apply_tenant(draft, TenantSpec(name="lab")))
+        for name, tenant in view.tenants.items():
+            if tenant.spec.limit:
+                self._cluster.ask(partial(tenants.apply_tenant, spec=TenantSpec(name=name)))
 
     def delete_everything(self):
         for workload in list(self._view.workloads.values()):
             self._write(None, workload.spec)
-        self._about("pools", _POOL.name, machines.delete_pool)
+        self._about("pools", pool().name, machines.delete_pool)
 
     def delete_volumes(self, chosen):
         for key, volume in self._view.volumes.items():
@@ -131,8 +126,9 @@ class Client:
                 spec for spec, fate, _, answered in writes if fate is None or (fate and answered > latest)
             ]
             held = self._view.workloads.get(workload_id)
+            rolled_back = workload_id in self._cluster.rules.rolled_back
             require(
-                not acknowledged or (held and held.rolled_back) or (held and held.spec) in possible,
+                not acknowledged or rolled_back or (held and held.spec) in possible,
                 "rule 1, no acknowledged write is lost",
                 f"{workload_id} is {held and held.spec.command}, which is not what was last acknowledged",
             )
@@ -142,7 +138,9 @@ class Client:
 
         def change(draft):
             if spec:
+                secrets.check_secrets(draft, [spec])
                 versions.apply_workload(draft, spec, confined=confined)
+                order.refuse_cycles(draft, [spec])
             else:
                 intents.delete_workload(draft, _find(draft, "workloads", deleting.id))
 
@@ -165,20 +163,76 @@ class Client:
     def _pick(self, records):
         return self._chance.choice(records) if records else None
 
+    def _name(self):
+        return self.favourite if self._chance.random() < 0.5 else self._chance.choice(self._names)
+
+    def _workload(self):
+        return self._view.workloads.get(document(self._name(), 1, 0).id)
+
+    def _fixed_node(self):
+        return self._pick([node for node in self._view.nodes.values() if not node.pool])
+
     def _update(self):
-        name, broken = self._chance.choice(self._names), self._chance.random() < 0.15
-        self._write(document(name, self._chance.randint(1, 3), next(self._releases), broken))
+        name, release = self._name(), next(self._releases)
+        # A release often comes with a migration, which is applied first.
+        for each in ["migrate"] * (name == "app" and self._chance.random() < 0.5) + [name]:
+            self._write(document(each, self._chance.randint(1, 3), release, self._chance.random() < 0.15))
+
+    def _edit(self):
+        """The same release with another size, a grace that replicas take in place, or another check."""
+        if workload := self._workload():
+            size, grace = self._chance.randint(0, 3), self._chance.choice(("1s", "900ms"))
+            check = self._chance.choice(("", "", "", "true"))
+            self._write(document(workload.workload, size, release_of(workload.spec), False, grace, check))
+
+    def _to_workload(self, intent, *more):
+        if workload := self._workload():
+            self._about("workloads", workload.workload_id, intent, *more)
 
     def _scale(self):
-        if workload := self._pick([w for w in self._view.workloads.values() if not w.framework]):
-            release = int(workload.spec.command[0].removeprefix("release-"))
-            # Another grace makes a version that replicas take in place.
-            grace = self._chance.choice(("1s", "900ms"))
-            self._write(document(workload.workload, self._chance.randint(0, 3), release, grace=grace))
+        self._to_workload(versions.scale_workload, self._chance.randint(0, 3))
+
+    def _restart(self):
+        self._to_workload(versions.restart_workload)
+
+    def _roll_back(self):
+        def roll_back(draft, workload, steps):
+            to = workload.version - steps if steps else None
+            secrets.check_secrets(draft, [versions.roll_back(draft, workload, to).spec])
+
+        self._to_workload(roll_back, self._chance.choice((0, 0, 1, 2, 3)))
 
     def _delete(self):
         if workload := self._pick(list(self._view.workloads.values())):
             self._write(None, workload.spec)
+
+    def _set_secret(self, tenant=None):
+        tenant, value = tenant or self._chance.choice(_TENANTS_WITH_SECRETS), f"value {next(self._requests)}"
+        self._cluster.ask(lambda draft: secrets.set_secret(draft, tenant, SECRET, value))
+
+    def _delete_secret(self):
+        self._about(
+            "secrets", f"{self._chance.choice(_TENANTS_WITH_SECRETS)}/{SECRET}", secrets.delete_secret
+        )
+
+    def _set_limit(self):
+        name, cores = self._chance.choice(("lab", "lab", "lab/vision")), self._chance.choice((0.5, 1, 2, 4))
+        self._cluster.ask(partial(tenants.apply_tenant, spec=TenantSpec(name=name, limit={"cpu": cores})))
+
+    def _change_pool(self):
+        self._cluster.ask(partial(machines.apply_pool, spec=pool(self._chance.choice(("4GiB", "6GiB")))))
+
+    def _rebalance(self):
+        if self._chance.random() < 0.5:
+            self._cluster.ask(partial(intents.ask_rebalancer, dry_run=False))
+        else:
+            self._cluster.ask(partial(intents.pause_rebalancing, paused=self._chance.random() < 0.5))
+
+    def _collect(self):
+        def collect(draft):
+            intents.collect(draft, [a for a in draft.view.allocations.values() if a.finished], "a user asked")
+
+        self._cluster.ask(collect)
 
     def _remove_tenant(self):
         owned = [spec.id for name in self._names if within((spec := document(name, 1, 0)).tenant, "lab")]
@@ -195,12 +249,30 @@ class Client:
                 self._cluster.ask(partial(frameworks.decline, offer_id=offer))
 
     def _move(self):
-        if allocation := self._pick([a for a in self._view.allocations.values() if a.healthy]):
-            self._about("allocations", allocation.id, partial(intents.move_allocation, to=None))
+        if allocation := self._pick([a for a in self._view.allocations.values() if a.holds_slot and a.node]):
+            to = self._fixed_node() if self._chance.random() < 0.3 else None
+            self._about("allocations", allocation.id, intents.move_allocation, to)
 
     def _drain(self):
-        if node := self._pick([node for node in self._view.nodes.values() if not node.pool]):
+        if node := self._fixed_node():
             self._about("nodes", node.name, intents.drain_node, self._chance.choice((4, 15)))
+
+    def _cordon(self):
+        if node := self._fixed_node():
+            self._about("nodes", node.name, intents.cordon_node)
+
+    def _maintain(self):
+        if node := self._fixed_node():
+            self._about("nodes", node.name, intents.maintain_node, self._chance.choice((0, 3, 12)))
+
+    def _retire_node(self):
+        """Once: it is switched off and removed, and another takes its place."""
+        cluster, node = self._cluster, self._fixed_node()
+        if node and not self._retired and (agent := cluster.agents.get(node.name)):
+            self._retired = True
+            cluster.destroy_machine(node.name)
+            cluster.add_machine(f"{node.name}r", agent.facts.capacity, agent.facts.labels)
+            self._about("nodes", node.name, intents.remove_node)
 
     def _uncordon(self):
         if node := self._pick([n for n in self._view.nodes.values() if n.state != "ready" and not n.pool]):

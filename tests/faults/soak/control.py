@@ -84,7 +84,7 @@ class Copy(Program):
             self._poll()
 
     def hear(self, entry):
-        if self.view and not self.stale and not self._offer(entry):
+        if self.view and not self.stale and not (entry and self._offer(entry)):
             self._poll()
 
     def _poll(self):

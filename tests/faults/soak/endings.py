@@ -1,11 +1,12 @@
 """What must be true once the faults are over: first converged, then still, and in the end empty."""
 
 from trimtab.ledger.audit import audit
+from trimtab.policy.shortfalls import shortfalls
 from trimtab.policy.status import workload_status
 from trimtab_services.scaler.pools.compaction import looks_loose, working_nodes
 
-from .rules import require
 from .timeline import EPOCH
+from .violations import require
 
 
 def unconverged(cluster):
@@ -41,8 +42,6 @@ def unconverged(cluster):
         allocation = booked.pop((process.node, process.pid), None)
         if not allocation:
             return f"{process} runs, and the ledger does not know"
-        if process.spec.command != view.workload_of(allocation).spec.command:
-            return f"{process} runs an old version"
     return next((f"{allocation.id} is booked and does not run" for allocation in booked.values()), None)
 
 
@@ -59,6 +58,8 @@ def may_compact(cluster):
 def check_books(cluster):
     mismatches = audit(cluster.ledger.copy())
     require(not mismatches, "rule 8, nothing leaks or is freed twice", "; ".join(mismatches))
+    found = list(shortfalls(cluster.rules.view))
+    require(not found, "`audit` finds no shortfall", "; ".join(found))
 
 
 def check_views(cluster):

@@ -1,11 +1,22 @@
 """Guards that can be broken on purpose, to show that the simulator notices."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 from trimtab.ledger.in_memory import MemoryLedger
+from trimtab.model import spec
 from trimtab.placement.fleet import Fleet
-from trimtab.policy import lifecycle, silence
+from trimtab.policy import (
+    adoption,
+    completion,
+    lifecycle,
+    numbering,
+    shortfalls,
+    silence,
+    up_to_date,
+    waiting,
+)
 
 from . import agent, image_volumes
 
@@ -18,6 +29,16 @@ def _ledger_ignores(alter):
 def _never_wait():
     recover = lifecycle.recover
     return patch.object(lifecycle, "recover", lambda *facts, may_return: recover(*facts, may_return=False))
+
+
+@contextmanager
+def _secrets_never_age():
+    """`audit` goes blind too, so that it is the processes' own values that show it."""
+    with (
+        patch.object(up_to_date, "has_old_secrets", lambda *facts: False),
+        patch.object(shortfalls, "has_old_secrets", lambda *facts: False),
+    ):
+        yield
 
 
 def _trust_every_node():
@@ -40,4 +61,10 @@ GUARDS = {
     "trust": _trust_every_node,
     "assignment-order": lambda: patch.object(agent, "refusal", lambda *positions: None),
     "volume-first": lambda: patch.object(image_volumes, "is_recorded", lambda task: True),
+    "template": lambda: patch.object(spec, "_TEMPLATE_FIELDS", spec._TEMPLATE_FIELDS - {"command"}),
+    "secrets": _secrets_never_age,
+    "rerun": lambda: patch.object(completion, "take_new_template", lambda *facts: None),
+    "after": lambda: patch.object(waiting, "awaited", lambda *facts: None),
+    "highest-first": lambda: patch.object(numbering, "keeps_data", lambda *facts: False),
+    "adoption-limit": lambda: patch.object(adoption, "charge_in_full", lambda *facts: ""),
 }

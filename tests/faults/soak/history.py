@@ -10,7 +10,7 @@ from .client import Client
 from .cluster import Cluster, GiB
 from .faults import Faults
 from .guards import GUARDS
-from .rules import Violation, require
+from .violations import Violation, require
 
 CONVERGE_WITHIN_S = 30
 _WARM_UP_S = 4
@@ -73,6 +73,7 @@ def _calm(cluster, client):
     endings.check_books(cluster)
     endings.check_views(cluster)
     client.check_writes()
+    cluster.rules.promises.check_current()
 
     # Services that remember nothing, and look at everything, must find nothing to do either.
     before = cluster.rules.last_decision

@@ -4,9 +4,13 @@ IMAGE_WITH_VOLUME = "store"
 NAME = "image.data"
 
 
+def has_volume(spec):
+    return (spec.image or "").startswith(IMAGE_WITH_VOLUME)
+
+
 def key_of(spec, task):
-    """The slot whose data the task's image keeps, if it keeps any."""
-    return f"{spec.id}/{task.slot}" if spec and (spec.image or "").startswith(IMAGE_WITH_VOLUME) else None
+    """The slot whose data the task keeps, by its image or its document, if it keeps any."""
+    return f"{spec.id}/{task.slot}" if spec and (spec.volumes or has_volume(spec)) else None
 
 
 def is_recorded(task):

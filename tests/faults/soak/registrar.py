@@ -5,9 +5,11 @@ from contextlib import suppress
 from trimtab.ledger.transaction import LogGap
 from trimtab.model.errors import Conflict, Unavailable
 from trimtab.model.messages import Receipt
+from trimtab.model.records import Secret
 from trimtab.policy.reports import record_report
 from trimtab_services.registrar.assignments import assignment_for, node_to_tell
 from trimtab_services.registrar.liveness import Liveness
+from trimtab_services.registrar.secrets import nodes_using
 
 from .control import Copy, answer
 from .rules import published
@@ -33,6 +35,9 @@ class Registrar(Copy):
     def _note_change(self, old, new):
         if node := node_to_tell(old, new):
             self._to_tell.add(node)
+            self._changed.set()
+        elif isinstance(new, Secret):
+            self._to_tell |= nodes_using(self.view, new)
             self._changed.set()
 
     def _publish(self):
@@ -121,13 +126,20 @@ class Registrar(Copy):
                 node, removed = self.view.nodes.get(name), name not in self.view.node_keys
                 if name in self._known and (removed or (node and node.state != "lost")):
                     self._told[name] = self.view.position.revision, self.timeline.now
-                    self._send(
-                        name, "hear_assignment", assignment_for(self.view, name, self.cluster.settings)
-                    )
+                    self._send(name, "hear_assignment", self._assignment_for(name))
                 if removed:
                     self._known.discard(name)
                     self._told.pop(name, None)
                     self._liveness.forget(name)
+
+    def _assignment_for(self, name):
+        """Secrets are not sealed here, as that is slow."""
+        assignment = assignment_for(self.view, name, self.cluster.settings)
+        named = {
+            f"{spec.tenant}/{each}" for spec in assignment.templates.values() for each in spec.secret_names
+        }
+        assignment.secrets = {id: secret.sealed for id, secret in self.view.secrets.items() if id in named}
+        return assignment
 
     def _send(self, name, handler, message):
         if agent := self.cluster.agents.get(name):

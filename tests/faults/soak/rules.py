@@ -4,24 +4,14 @@ from collections import Counter
 
 from trimtab.ledger import codec
 from trimtab.ledger.view import View
-from trimtab.model.names import within
 from trimtab.model.records import Allocation, Flag, Node, Operation, Workload
 
 from .image_volumes import key_of
+from .promises import Promises
+from .violations import Violation, require
 
 _STAGE = {"pending": 0, "starting": 1, "running": 2, "stopping": 3}
 _SLACK = 1e-6
-
-
-class Violation(Exception):
-    def __init__(self, rule, what):
-        super().__init__(f"{rule}: {what}")
-        self.rule = rule
-
-
-def require(holds, rule, what):
-    if not holds:
-        raise Violation(rule, what)
 
 
 class Rules:
@@ -33,6 +23,9 @@ class Rules:
         self.view.listeners.append(lambda old, new: self._changes.append((old, new)))
         self.leases, self.running, self._ever_started = {}, [], set()
         self._told_to_stop, self.last_decision = set(), None
+        self.promises = Promises(cluster, self.view)
+        # The workloads whose document a rollback wrote, and no apply since.
+        self.rolled_back = set()
 
     def started(self, process, capacity):
         self._cluster.say(process.node, f"START {process}")
@@ -53,8 +46,8 @@ class Rules:
         _no_overbooking(f"the processes on {process.node}", capacity, here)
 
     def _started_on_data(self, process, key):
-        self._cluster.tally["starts on an image's volume"] += 1
-        volume, rule = self.view.volumes.get(key), "an image's data stays with its slot"
+        self._cluster.tally["starts on a volume"] += 1
+        volume, rule = self.view.volumes.get(key), "data stays with its slot"
         require(
             volume and volume.node == process.node,
             rule,
@@ -70,6 +63,7 @@ class Rules:
     def exited(self, process):
         self._cluster.say(process.node, f"EXIT {process} with {process.exit_code}")
         self.running.remove(process)
+        self.promises.exited(process)
 
     def unlisted(self, node, allocation_id):
         allocation = self.view.allocations.get(allocation_id)
@@ -100,6 +94,10 @@ class Rules:
             if note.kind not in ("collect", "forget"):
                 self.last_decision = self._cluster.timeline.now, entry.service, note
         for old, new in self._changes:
+            if isinstance(new or old, Workload) and (old and old.spec) != (new and new.spec):
+                self.rolled_back.discard((new or old).workload_id)
+                if any(note.kind == "rollback" and new.key in note.records for note in entry.notes if new):
+                    self.rolled_back.add(new.workload_id)
             if isinstance(new, Allocation):
                 self._allocation(entry, old, new)
             elif isinstance(new, Operation) and new.allocation:
@@ -114,6 +112,7 @@ class Rules:
                 )
             elif isinstance(new, Flag) and not old:
                 self._cluster.tally["emergencies"] += new.name == "emergency"
+        self.promises.committed(entry, self._changes)
 
     def _tell(self, entry):
         cluster = self._cluster
@@ -177,17 +176,6 @@ class Rules:
         )
         here = [(a.resources, a) for a in (*view.live_on[new.node], *view.offers_on[new.node])]
         _no_overbooking(f"the bookings on {new.node}", node.capacity, here)
-        # An adopted process exists whatever the limit says, and a replacement lives on its original's quota.
-        for path, tenant in view.tenants.items() if not (new.adopts or new.credit) else ():
-            for name, limit in tenant.spec.limit.items() if within(new.tenant, path) else ():
-                held = sum(
-                    max(0, a.resources.get(name, 0) - (a.credit or {}).get(name, 0))
-                    for a in view.allocations.values()
-                    if a.holds_resources and within(a.tenant, path)
-                )
-                require(
-                    held <= limit + _SLACK, "rule 2, tenants' limits", f"{path} has {held} of {limit} {name}"
-                )
 
     def _stopped(self, entry, original):
         # An adopted process may obey an order from before its node was lost, and the registrar records that.
@@ -235,11 +223,12 @@ class Rules:
 
 
 def published(entry):
-    """The entry as a service reads it back from the bytes of its events."""
+    """The entry as a service reads it back from the bytes of its events, or None if they leave something out."""
     sent = [codec.encode(event) for event in codec.events_of(entry)]
-    heard = codec.entry_of([codec.load_event(event) for event in sent])
+    events = [codec.load_event(event) for event in sent]
+    heard = None if codec.withholds(events) else codec.entry_of(events)
     require(
-        heard == entry and max(map(len, sent)) < 256 * 1024,
+        heard in (entry, None) and max(map(len, sent)) < 256 * 1024,
         "rule 3, every transaction becomes events",
         f"revision {entry.position.revision} does not survive publication",
     )
