@@ -13,7 +13,8 @@ from trimtab.policy.trust import caveat
 from ..access import Caller, TheCaller, needs
 from ..cluster import Cluster, TheCluster
 from ..rows import node_reason
-from .paging import answer, matches
+from .nodes import condition, is_chosen
+from .paging import answer
 from .tallies import Tallies
 from .workloads import replica_order
 
@@ -51,17 +52,13 @@ def _total(loads: Iterable[_Load]) -> dict[str, float | None]:
     }
 
 
-def _state(node: Node) -> str:
-    return "maintenance" if node.maintained_until and node.state == "ready" else node.state
-
-
 def _tile(cluster: Cluster, node: Node, load: _Load) -> tuple[object, ...]:
     """The node's name, state and replicas, and the percentages booked and used."""
     booked, used = (
         round(100 * amount / load.capacity) if load.capacity and amount is not None else None
         for amount in (load.booked, load.used)
     )
-    return node.name, _state(node), cluster.view.live_on.count(node.name), booked, used
+    return node.name, condition(cluster.view, node), cluster.view.live_on.count(node.name), booked, used
 
 
 def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) -> dict[str, object]:
@@ -70,7 +67,7 @@ def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) ->
     seen = sorted((a for a in cluster.view.live_on[node.name] if caller.sees(a.tenant)), key=replica_order)
     return {
         "name": node.name,
-        "state": _state(node),
+        "state": condition(cluster.view, node),
         "reason": node_reason(cluster.view, caller, node),
         "caveat": caveat(node),
         "pool": node.pool,
@@ -84,6 +81,7 @@ def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) ->
                 "slot": a.slot,
                 "state": a.state,
                 "healthy": a.healthy,
+                "unready_since": a.unready_since,
                 "resources": a.resources,
                 "usage": usage.get(a.id, {}),
             }
@@ -92,21 +90,23 @@ def _card(cluster: Cluster, caller: Caller, node: Node, resources: list[str]) ->
     }
 
 
-def _is_named(node: Node, words: str) -> bool:
-    labels = (f"{key}={value}" for key, value in node.labels.items())
-    return not words or matches(words, node.name, _state(node), node.pool, *labels)
-
-
 @router.get("/fleet")
 @needs("read")
-async def fleet(cluster: TheCluster, caller: TheCaller, resource: str = "cpu", q: str = "") -> Response:
+async def fleet(
+    cluster: TheCluster,
+    caller: TheCaller,
+    resource: str = "cpu",
+    q: str = "",
+    state: str = "",
+    label: str = "",
+) -> Response:
     view = await cluster.read()
     nodes = list(view.nodes.values())
     resources = ["cpu", "memory", *(["gpu"] if any(node.capacity.get("gpu") for node in nodes) else [])]
     resource = resource if resource in resources else "cpu"
     loads = {each: {node.name: _load(cluster, node, each) for node in nodes} for each in resources}
     present = [node.name for node in nodes if node.state != "lost"]
-    shown = [node for node in nodes if _is_named(node, q)]
+    shown = [node for node in nodes if is_chosen(view, node, q, state, label)]
     few = len(shown) <= _CARDS_UP_TO
     pools: dict[str, list[tuple[object, ...]]] = {}
     for node in () if few else shown:
@@ -115,7 +115,7 @@ async def fleet(cluster: TheCluster, caller: TheCaller, resource: str = "cpu", q
     return answer(
         {
             "resource": resource,
-            "nodes": Counter(map(_state, nodes)),
+            "nodes": Counter(condition(view, node) for node in nodes),
             "workloads": Counter(row["status"] for row in rows),
             "replicas": {key: sum(row[key] for row in rows) for key in ("healthy", "pending")},
             "totals": {each: _total(loads[each][name] for name in present) for each in resources},

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from trimtab.ledger.view import View
 from trimtab.model.records import Node
+from trimtab.policy.silence import is_silent
 
 from ..access import TheCaller, needs
 from ..cluster import TheCluster
@@ -14,7 +15,9 @@ router = APIRouter()
 
 
 def condition(view: View, node: Node) -> str:
-    """Its state, unless `ready` would mislead."""
+    """Its state, unless that would mislead."""
+    if node.state != "lost" and is_silent(view, node):
+        return "silent"
     return "maintenance" if node.maintained_until and node.state == "ready" else node.state
 
 

@@ -35,7 +35,7 @@ def _workload_order(row: WorkloadRow) -> tuple[object, ...]:
 def replica_order(a: Allocation) -> tuple[object, ...]:
     """One that keeps crashing is healthy between its crashes."""
     place = a.tenant, a.workload, len(a.slot), a.slot, a.created_at
-    return -(a.finished_at or 0), a.healthy, not a.restarts, *place
+    return -(a.finished_at or 0), a.healthy, not (a.restarts or a.crashes), *place
 
 
 @router.get("/workloads")

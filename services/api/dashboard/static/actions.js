@@ -25,7 +25,9 @@ export function nodeActions({ name, state, allocations }) {
   ];
 }
 
-const steer = (workload, verb, body) => post(pathOf("workloads", `${workload.tenant}/${workload.name}`, verb), body);
+/** The api refuses it unless the workload is still the one that the dialog described. */
+const steer = ({ tenant, name, version, stamp }, verb, body) =>
+  post(pathOf("workloads", `${tenant}/${name}`, verb), { ...body, version, stamp });
 
 function scale(workload, name) {
   const { desired, autoscale } = workload;
@@ -38,13 +40,15 @@ function scale(workload, name) {
 }
 
 function rollBack(workload, name, earlier) {
-  const likeliest = earlier.find((version) => !version.abandoned) ?? earlier[0];
-  const option = (each) =>
-    h("option", { value: each.version, selected: each === likeliest }, `Version ${each.version}: ${each.reason}${each.abandoned ? " (rolled back from)" : ""}`);
+  const usual = earlier.find((each) => each.version === workload.rolls_back_to);
+  function option(each) {
+    const marks = [each.version === workload.stable && "stable", each.running > 0 && `${each.running} running`, each.abandoned && "rolled back from"].filter(Boolean);
+    return h("option", { value: each.version, selected: each === usual }, `Version ${each.version}${marks.length ? ` (${marks.join(", ")})` : ""}: ${each.reason}`);
+  }
   return action("Roll back", {
     title: `Roll ${name} back?`,
-    text: `It is at version ${workload.version}. The earlier document is rolled out as a new version, at today's size.`,
-    fields: field("Go back to", h("select", { name: "to" }, earlier.map(option))),
+    text: `It is at version ${workload.version}. The earlier document goes to every replica as a new version, without canaries, at today's size.`,
+    fields: field("Go back to", h("select", { name: "to", required: true }, !usual && h("option", { value: "" }, "Choose a version"), earlier.map(option))),
     danger: true,
     act: ({ to }) => steer(workload, "rollback", { to: Number(to) }).then(() => `${name} is going back to version ${to}`),
   });
@@ -55,7 +59,7 @@ export function workloadActions(workload, versions) {
   const name = shortName(workload.tenant, workload.name);
   const earlier = versions.filter((each) => each.version < workload.version).reverse();
   return [
-    workload.awaits_promotion && action("Promote", {
+    workload.promotable && action("Promote", {
       title: `Promote version ${workload.version} of ${name}?`,
       text: "The canaries' version is rolled out to every replica.",
       act: () => steer(workload, "promote").then(() => `Version ${workload.version} of ${name} is promoted`),
@@ -63,19 +67,22 @@ export function workloadActions(workload, versions) {
     workload.scalable && scale(workload, name),
     workload.type !== "batch" && action("Restart", {
       title: `Restart ${name}?`,
-      text: "Every replica is replaced, as in a rollout.",
+      text: workload.awaits_promotion
+        ? `Every replica is replaced, and keeps its document: the canaries that of version ${workload.version}, and the others that of version ${workload.stable}. The canaries still wait to be promoted.`
+        : `Every replica is replaced by a new one of version ${workload.version}'s document, as in a rollout.`,
       act: () => steer(workload, "restart").then(() => `${name} is restarting`),
     }),
     earlier.length > 0 && rollBack(workload, name, earlier),
   ];
 }
 
-export function replicaActions(replica) {
+/** `follow` is given the move, once that is requested. */
+export function replicaActions(replica, destinations, follow) {
   const name = `${shortName(replica.tenant, replica.workload)}[${replica.slot}]`;
-  return mayWrite() && replica.state === "running" && action("Move", {
+  return mayWrite() && destinations.length > 0 && action("Move", {
     title: `Move ${name} off ${replica.node}?`,
-    text: "A replacement is booked on another node, and takes over from this replica.",
-    fields: field("To node", h("input", { name: "to", placeholder: "the best one", autocomplete: "off" })),
-    act: ({ to }) => post(pathOf("allocations", replica.id, "move"), { to: to.trim() || null }).then(() => `A move of ${name} is requested`),
+    text: "A replacement is booked on another node, and takes over from this replica. These nodes have room for it now.",
+    fields: field("To node", h("select", { name: "to" }, h("option", { value: "" }, "The best one"), destinations.map((node) => h("option", { value: node }, node)))),
+    act: ({ to }) => post(pathOf("allocations", replica.id, "move"), { to: to || null }).then(follow).then(() => `A move of ${name} is requested`),
   });
 }

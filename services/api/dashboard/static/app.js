@@ -1,7 +1,7 @@
 // Polls for the open page's data, and draws it. A page is a function that returns `load` and `view`.
 
-import { Failure, get, partly, session, signIn, signOut } from "./api.js";
-import { closeDialog } from "./dialogs.js";
+import { Failure, acceptSecret, chooseSecret, dropSecret, get, isStale, session, signIn } from "./api.js";
+import { closeDialog, toast } from "./dialogs.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
 import { frame, signInForm } from "./frame.js";
@@ -18,32 +18,36 @@ import { empty } from "./parts.js";
 import { here } from "./place.js";
 
 const POLL_MS = 2000;
+const SLOW_MS = 5000;
 const PAGES = new Map(Object.entries({ fleet, node, workloads, workload, replica, operations, tenants, logs }));
 const SECTIONS = { node: "fleet", workload: "workloads", replica: "workloads" };
 
 const missing = () => ({ load: () => Promise.reject(new Failure(404, "the dashboard has no such page")) });
 
-// The open page, with its `data`, when that was loaded, and the `failure` since.
+// The open page, with its `data`, or the `failure` that it has in place of any.
 let visit;
+// When a poll was last answered, and when one last was with the nodes in sight.
+let answeredAt, currentAt;
 let refusal;
 let timer;
 let wanted;
 
 function content({ page, data, failure }) {
-  if (isAboutThePage(failure)) return h(".panel", empty(failure.status === 404 ? "Not found" : "This cannot be shown", sentence(failure.message)));
-  return data ? page.view(data) : h(".loading", failure ? "" : "Loading…");
+  if (failure) return h(".panel", empty(failure.status === 404 ? "Not found" : "This cannot be shown", sentence(failure.message)));
+  return data ? page.view(data) : h(".loading", session.failure ? "" : "Loading…");
 }
 
-const isAboutThePage = (failure) => [400, 403, 404].includes(failure?.status);
+const isAboutThePage = (failure) => [400, 403, 404].includes(failure.status);
 
 function draw() {
   const { page, name } = here();
-  const failure = isAboutThePage(visit.failure) ? null : visit.failure;
   const signedIn = session.token || (session.secret && !document.querySelector(".sign-in"));
-  document.title = `${session.emergency ? "Emergency · " : ""}${signedIn ? name ?? sentence(page) : "Sign in"} · Trimtab`;
+  const warning = session.emergency ? "Emergency · " : isStale() ? "Not live · " : "";
+  const answered = Date.now() / 1000 - answeredAt < (POLL_MS + SLOW_MS) / 1000;
+  document.title = `${warning}${signedIn ? name ?? sentence(page) : "Sign in"} · Trimtab`;
   render(document.getElementById("app"), signedIn
-    ? frame({ section: SECTIONS[page] ?? page, failure, loadedAt: visit.loadedAt }, content(visit))
-    : signInForm(refusal ?? failure));
+    ? frame({ section: SECTIONS[page] ?? page, answered, currentAt }, content(visit))
+    : signInForm(session.failure ?? refusal));
   if (signedIn && visit.data) visit.page.drawn?.();
 }
 
@@ -52,40 +56,64 @@ function startVisit() {
   visit = { page: (PAGES.get(place.page) ?? missing)(place), secret: session.secret };
 }
 
+/** Nothing that one token fetched, or was asked to confirm, is shown to the next. */
+function followSecret() {
+  chooseSecret();
+  if (visit.secret === session.secret) return;
+  closeDialog();
+  startVisit();
+  draw();
+}
+
+function refused(failure) {
+  dropSecret();
+  if (session.secret) toast(`${sentence(failure.message)}. Going back to the token that this browser had.`);
+  else refusal = failure;
+  wanted = true;
+  followSecret();
+}
+
 async function load() {
-  // Nothing that one token fetched is shown to the next.
-  if (visit.secret !== session.secret) startVisit();
+  followSecret();
   const current = visit;
   if (!session.secret) return;
   try {
     const token = session.token ?? (await get("tokens/self"));
     if (current.secret !== session.secret) return;
-    session.token = token;
+    acceptSecret(token);
     refusal = null;
-    // Without Redis, listings answer from the last known state. Events do not, and so give that away.
-    const [data, events] = await Promise.all([current.page.load(), get("events", { tail: 0 }).catch(partly)]);
-    if (events instanceof Failure) Object.assign(current, { data, failure: events });
-    else Object.assign(current, { data, failure: null, loadedAt: Date.now() / 1000 });
+    Object.assign(current, { data: await current.page.load(), failure: null });
   } catch (failure) {
     if (!(failure instanceof Failure)) reportError(failure);
     if (current.secret !== session.secret) return;
-    if (failure.status === 401 || (failure.status === 403 && !session.token)) {
-      refusal = failure;
-      signOut();
-      closeDialog();
-    } else current.failure = failure;
+    if (failure.status === 401 || (failure.status === 403 && !session.token)) return refused(failure);
+    if (!isAboutThePage(failure)) {
+      session.failure = failure;
+      return;
+    }
+    current.failure = failure;
   }
+  session.failure = null;
+  answeredAt = Date.now() / 1000;
+  if (!isStale()) currentAt = answeredAt;
+}
+
+function overdue() {
+  session.failure ??= new Failure(504, "the api is slow to answer");
+  draw();
 }
 
 // One poll runs at a time, so answers cannot overtake each other. `timer` is null while one runs.
 async function poll() {
   timer = null;
   wanted = false;
+  const watch = setTimeout(overdue, SLOW_MS);
   try {
     if (document.hidden) return;
     await load();
     draw();
   } finally {
+    clearTimeout(watch);
     timer = setTimeout(poll, wanted ? 0 : POLL_MS);
   }
 }
@@ -103,6 +131,7 @@ function navigate() {
     history.replaceState(null, "", "#/fleet");
     signIn(handed);
   }
+  chooseSecret();
   closeDialog();
   startVisit();
   draw();
@@ -115,7 +144,7 @@ addEventListener("hashchange", () => {
   document.querySelector("main").focus({ preventScroll: true });
 });
 addEventListener("redraw", draw);
-addEventListener("refresh", () => (session.secret || draw(), refresh()));
+for (const event of ["refresh", "storage"]) addEventListener(event, () => (followSecret(), refresh()));
 addEventListener("keydown", onKey);
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", () => (followSecret(), draw(), refresh()));
 navigate();

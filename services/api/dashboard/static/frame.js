@@ -1,6 +1,6 @@
 // What surrounds every page, and what stands in for them until the user has signed in.
 
-import { session, signIn, signOut } from "./api.js";
+import { isStale, session, signIn, signOut } from "./api.js";
 import { field } from "./dialogs.js";
 import { h } from "./dom.js";
 import { clock, sentence } from "./format.js";
@@ -12,14 +12,25 @@ import { switchTheme } from "./theme.js";
 const SECTIONS = ["fleet", "workloads", "operations", "tenants", "logs"];
 
 const brand = () => [h("img", { src: "static/logo.svg", alt: "", width: 22, height: 22 }), "Trimtab"];
-const banner = (key, title, text) => h(".banner", { key, class: key }, h("strong", title), " ", prose(text));
+const banner = (look, title, text) => h(".banner", { key: title, class: look }, h("strong", title), " ", prose(text));
 
-function staleness(failure, loadedAt) {
-  const title = failure.status === 0 ? "The api is unreachable." : `${sentence(failure.message)}.`;
-  return banner("stale", title, `${loadedAt ? `Last up to date at ${clock(loadedAt)}. ` : ""}Trying again.`);
+function warnings(currentAt) {
+  const { failure, outages } = session;
+  const since = currentAt ? `Last up to date at ${clock(currentAt)}.` : "";
+  // With no answer, what the api last said of the others is old too.
+  if (failure && !(failure.status === 503 && outages.length)) {
+    return banner("stale", failure.status === 0 ? "The api is unreachable." : `${sentence(failure.message)}.`, `${since} Trying again.`);
+  }
+  return outages.map((outage) => banner("stale", `${sentence(outage.reason)}.`, outage.stale ? since : ""));
 }
 
-export function frame({ section, failure, loadedAt }, content) {
+function liveness(answered) {
+  if (isStale()) return badge("problem", "not live");
+  if (!answered) return badge("unknown", "connecting");
+  return session.outages.length ? badge("degraded", "partly down") : badge("ok", "live");
+}
+
+export function frame({ section, answered, currentAt }, content) {
   const { token, emergency } = session;
   return [
     button("Skip to content", () => document.querySelector("main").focus(), { class: "skip" }),
@@ -28,14 +39,14 @@ export function frame({ section, failure, loadedAt }, content) {
         h("a.brand", { href: to("fleet") }, brand()),
         h("nav", SECTIONS.map((each) => h("a", { href: to(each), "aria-current": each === section && "page" }, sentence(each)))),
         h(".session",
-          failure ? badge("problem", "not live") : badge("ok", "live"),
+          liveness(answered),
           token && h("span.who", { title: token.name }, token.role, token.tenant && ` · ${token.tenant}`),
           button("Theme", switchTheme), button("Keys", showKeys),
           button("Sign out", () => (signOut(), refresh())))),
       h("", { role: "alert" },
         emergency && banner("emergency", `Emergency since ${clock(emergency.since)}.`, sentence(emergency.reason)),
-        failure && staleness(failure, loadedAt))),
-    h("main", { tabindex: -1, class: failure && "stale" }, content),
+        warnings(currentAt))),
+    h("main", { tabindex: -1, class: isStale() && "stale" }, content),
   ];
 }
 

@@ -1,5 +1,6 @@
 // The small pieces that pages are made of.
 
+import { isStale } from "./api.js";
 import { h } from "./dom.js";
 import { age, amount, clock, count, percent, resourceName, sentence, shortName } from "./format.js";
 import { adjust, here, to } from "./place.js";
@@ -7,15 +8,22 @@ import { adjust, here, to } from "./place.js";
 const TONES = {
   good: ["ready", "steady", "healthy", "ok"],
   busy: ["converging", "rolling", "starting", "stopping", "running", "draining", "requested", "waiting"],
-  warn: ["cordoned", "maintenance", "pending", "rolled-back", "unhealthy"],
+  warn: ["cordoned", "maintenance", "pending", "rolled-back", "unhealthy", "not ready", "silent", "degraded"],
   bad: ["lost", "failing", "failed", "problem"],
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "quiet";
-export const badge = (state, text = state) => h("span.badge", { class: toneOf(state) }, text);
+
+/** Without a text of its own, a good state is claimed only while it can be seen to hold. */
+export function badge(state, text) {
+  if (text == null && toneOf(state) === "good" && isStale()) return badge("unknown", `was ${state}`);
+  return h("span.badge", { class: toneOf(state) }, text ?? state);
+}
+
 export const muted = (...text) => h("span.muted", text);
 export const button = (text, onclick, props = {}) => h("button", { type: "button", key: text, onclick, ...props }, text);
-export const replicaState = ({ state, healthy }) => (state !== "running" ? state : healthy ? "healthy" : "unhealthy");
+export const replicaState = ({ state, healthy, unready_since }) =>
+  (state !== "running" ? state : healthy ? "healthy" : unready_since ? "not ready" : "unhealthy");
 
 /** Reasons mark commands with backticks. */
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
@@ -97,3 +105,7 @@ export const search = (label) =>
 export const choice = (name, options, chosen = here()[name] ?? "") =>
   h(".choice", { role: "group", "aria-label": name }, Object.entries(options).map(([value, label]) =>
     button(label, () => adjust({ [name]: value }), { key: value, "aria-pressed": String(value === chosen) })));
+
+/** A filter that a link has set, as a button that takes it off. */
+export const narrowing = (what) =>
+  here()[what] && button(`${what} ${here()[what]} ×`, () => adjust({ [what]: null }), { class: "narrowing", title: `Show every ${what}'s` });

@@ -9,11 +9,18 @@ import { redraw } from "./place.js";
 
 const MOST_EVENTS = 1000;
 
+// Bad news is `done` or `running` like any other, so its kind must give the colour.
+const GRAVITY = {
+  "lose done": "problem", "restart done": "problem", "evict done": "problem", "emergency running": "problem",
+  "preempt done": "degraded", "rollback running": "degraded", "rollback done": "degraded", "avoid running": "degraded",
+  "notice running": "degraded", "disconnect done": "degraded",
+};
+
 function line(each, at, service, progress) {
   const nodes = [...new Set([each.from, each.to].filter(Boolean))];
   return h("li", { key: each.id, "data-row": true },
     moment(at),
-    h("span.what", badge(each.state, each.kind), muted(each.state)),
+    h("span.what", badge(GRAVITY[`${each.kind} ${each.state}`] ?? each.state, each.kind), muted(each.state)),
     h(".story",
       (each.workload || nodes.length > 0) && h("span.subject",
         each.workload && [workloadLink(each.tenant, each.workload, each.slot), " ", nodes.length === 1 && muted("on ")],
@@ -24,7 +31,7 @@ function line(each, at, service, progress) {
 
 /** `filter` returns the query that narrows it. With `most`, that many are kept and no older are offered. */
 export function timeline(filter, most) {
-  let known, failure;
+  let known, failure, searching;
 
   function keep(events, oldest) {
     const limit = most ?? MOST_EVENTS;
@@ -48,19 +55,35 @@ export function timeline(filter, most) {
     const earlier = after != null && page.oldest <= after + 1 ? known : { events: [], oldest: page.oldest };
     known = { ...page, asked };
     keep([...page.events, ...earlier.events], earlier.oldest);
+    // Unawaited, so that the page is drawn meanwhile.
+    if (!known.events.length) loadOlder().catch((error) => (failure = error));
   }
 
+  /** Goes back until it finds something, the log ends, or the user moves on. The api looks only so far at a time. */
   async function loadOlder() {
-    const { asked, oldest } = known;
+    if (searching || known.oldest <= 1) return;
+    const place = location.hash;
+    searching = true;
     try {
-      const page = await get("dashboard/timeline", { ...JSON.parse(asked), before: oldest });
-      if (known?.asked === asked && known.oldest === oldest) keep([...known.events, ...page.events], page.oldest);
-      if (!page.events.length && page.oldest) toast("Nothing in the 500 transactions before; there are older ones still");
+      for (let found = false; !found && known?.oldest > 1 && location.hash === place;) {
+        const { asked, oldest } = known;
+        const page = await get("dashboard/timeline", { ...JSON.parse(asked), before: oldest });
+        if (known?.asked !== asked || known.oldest !== oldest) break;
+        keep([...known.events, ...page.events], page.oldest);
+        found = page.events.length > 0;
+      }
+    } finally {
+      searching = false;
       redraw();
-    } catch (error) {
-      toast(sentence(error.message));
     }
   }
+
+  function nothing() {
+    if (known.oldest > 1) return empty("Looking further back…");
+    return empty(filter().q ? "No operation matches" : "No operation is recorded", "Every change appears here, for as long as the ledger's log keeps it.");
+  }
+
+  const older = () => (loadOlder().catch((error) => toast(sentence(error.message))), redraw());
 
   function view() {
     if (!known) return failure && trouble(failure);
@@ -72,8 +95,8 @@ export function timeline(filter, most) {
         h("ol.timeline", open.map((each) => line(each, each.created_at, each.requested_by, each.progress)))),
       events.length > 0
         ? h("ol.timeline", events.slice(0, most).map((each) => line(each, each.time, each.service)))
-        : empty(filter().q ? "No recent operation matches" : "Nothing has happened lately", "Every change appears here, with its reason."),
-      !most && oldest > 1 && events.length < MOST_EVENTS && h("footer.pager", button("Older", loadOlder)),
+        : nothing(),
+      !most && oldest > 1 && events.length > 0 && events.length < MOST_EVENTS && h("footer.pager", button("Older", older, { "aria-disabled": searching && "true" })),
     ];
   }
 

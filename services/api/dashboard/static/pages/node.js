@@ -10,14 +10,14 @@ import { timeline } from "../timeline.js";
 const load = (row, resource) =>
   loadStat(resource, { capacity: row.capacity[resource], booked: row.booked[resource], used: row.usage[resource] });
 
-const label = ([key, value]) => h("a.label", { key, href: to("fleet", { q: `${key}=${value}` }) }, `${key}=${value}`);
+const label = ([key, value]) => h("a.label", { key, href: to("fleet", { label: `${key}=${value}` }) }, `${key}=${value}`);
 
 export function node({ name }) {
   const events = timeline(() => ({ node: name, steps: true }), 15);
   return {
-    load: () => Promise.all([get("nodes", { name }), loadReplicas({ node: name }), events.load()]),
-    view: ([[row], replicas]) => [
-      heading(row.name, { above: h("a", { href: to("fleet") }, "Fleet"), state: row.state, actions: nodeActions(row) }),
+    load: () => Promise.all([get("dashboard/node", { name }), loadReplicas({ node: name }), events.load()]),
+    view: ([row, replicas]) => [
+      heading(row.name, { above: h("a", { href: to("fleet") }, "Fleet"), state: row.condition, actions: nodeActions(row) }),
       row.reason && h("p.lead", prose(sentence(row.reason))),
       row.caveat && h("p.lead", prose(sentence(`it ${row.caveat}`))),
       h(".stats", stat("Replicas", count(row.allocations)), Object.keys(row.capacity).map((resource) => load(row, resource))),

@@ -1,15 +1,12 @@
 import { h } from "../dom.js";
-import { button, choice, panel, search } from "../parts.js";
-import { adjust, here } from "../place.js";
+import { choice, narrowing, panel, search } from "../parts.js";
+import { here } from "../place.js";
 import { timeline } from "../timeline.js";
 
 function filter() {
   const { workload, node, q, steps } = here();
   return { workload, node, q, steps };
 }
-
-const narrowing = (what) =>
-  here()[what] && button(`${what} ${here()[what]} ×`, () => adjust({ [what]: null }), { title: `Show every ${what}'s` });
 
 const tools = () =>
   [narrowing("workload"), narrowing("node"), choice("steps", { "": "Main events", true: "Every step" }), search("Filter operations")];

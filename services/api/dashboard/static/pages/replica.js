@@ -1,10 +1,10 @@
 import { replicaActions } from "../actions.js";
-import { Failure, get } from "../api.js";
+import { Failure, get, mayWrite } from "../api.js";
 import { h } from "../dom.js";
 import { amount, count, resourceName } from "../format.js";
 import { logStream } from "../log.js";
-import { ago, facts, heading, meter, nodeLink, panel, replicaState, search, stat, workloadLink } from "../parts.js";
-import { to } from "../place.js";
+import { ago, facts, heading, meter, nodeLink, panel, prose, replicaState, search, stat, trouble, workloadLink } from "../parts.js";
+import { here, to } from "../place.js";
 import { historyPanel, loadWhy, whyPanel } from "../why.js";
 
 function usage(row, resource) {
@@ -14,23 +14,39 @@ function usage(row, resource) {
     h(".note", `${amount(resource, booked)} booked`));
 }
 
+/** What its last move has come to, or why it cannot make one. */
+function aboutMoving(row, { refusal, latest, heir }) {
+  const move = latest && `The move${latest.to ? ` to ${latest.to}` : ""}`;
+  const underWay = latest && !latest.finished_at;
+  return h(".moving", { role: "status" },
+    underWay && h("p.lead", prose(`${move} is under way${latest.progress && `: ${latest.progress}`}`)),
+    ["failed", "skipped"].includes(latest?.state) && trouble({ message: `${move} ${latest.state === "failed" ? "failed" : "was skipped"}: ${latest.progress}` }),
+    heir && h("p.lead", "Its slot is now held by ", h("a", { href: to("replica", { name: heir.id }) }, heir.id.slice(0, 8)), heir.node && [" on ", nodeLink(heir.node)]),
+    refusal && !underWay && mayWrite() && row.state === "running" && h("p.lead", prose(`No move is possible now: ${refusal}`)));
+}
+
 export function replica({ name }) {
   const log = logStream(false);
+  // The move that was asked for here.
+  let followed;
 
   async function load() {
-    const [rows, why] = await Promise.all([get("allocations", { name, all: true }), loadWhy("allocation", name)]);
+    const [rows, why, moving] = await Promise.all([get("allocations", { name, all: true }), loadWhy("allocation", name), get("dashboard/move", { name })]);
     const row = rows.find(({ id }) => id.startsWith(name));
     if (!row) throw new Failure(404, `no replica has the id ${name}`);
+    const { latest } = moving;
+    if (latest?.state === "done" && latest.id === followed && here().name === name) location.replace(to("replica", { name: latest.replacement }));
     await log.load([row]);
-    return { row, why };
+    return { row, why, moving };
   }
 
-  const view = ({ row, why }) => [
+  const view = ({ row, why, moving }) => [
     heading(`${row.workload}[${row.slot}]`, {
       above: [h("a", { href: to("workloads") }, "Workloads"), " / ", workloadLink(row.tenant, row.workload)],
       state: replicaState(row),
-      actions: replicaActions(row),
+      actions: replicaActions(row, moving.destinations, (move) => (followed = move.id)),
     }),
+    aboutMoving(row, moving),
     h(".stats",
       stat("Node", nodeLink(row.node), h(".note", row.address)),
       stat("Restarts", count(row.restarts), row.exit_code != null && h(".note", `exit status ${row.exit_code}`)),

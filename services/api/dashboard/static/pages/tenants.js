@@ -12,16 +12,23 @@ function name(row) {
   return h("a.name.nested", { href: to("workloads", { tenant: row.name }), "--depth": levels.length - 1 }, above && muted(above), levels.at(-1));
 }
 
+/** A token is not told how large a limit is that it shares with tenants that it does not see. */
+function limits(row) {
+  const above = row.limits_above.map(({ tenant, resource, amount }) =>
+    h("", amount == null ? resource : amounts({ [resource]: amount }), muted(` under the limit of ${tenant}`)));
+  return above.length ? [amounts(row.limit), above] : amounts(row.limit) || muted("none");
+}
+
 const COLUMNS = {
   Tenant: name,
-  "Weight.number": (row) => row.weight,
-  "Share.number": (row) => percent(row.share),
+  "Weight.number.minor": (row) => row.weight,
+  "Share.number.minor": (row) => percent(row.share),
   ".minor": (row) => h(".progress", { title: "The largest fraction that it books of any of the fleet's resources" }, h("span.outdated", { "--share": row.share })),
+  "Waiting.number": (row) => (row.waiting ? badge("pending", count(row.waiting)) : muted(0)),
+  "Limit.folded": limits,
   "CPU booked.number": (row) => amount("cpu", row.booked.cpu),
   "Memory booked.number": (row) => amount("memory", row.booked.memory),
-  "Waiting.number": (row) => (row.waiting ? badge("pending", count(row.waiting)) : muted(0)),
   Guarantee: (row) => amounts(row.guarantee) || muted("none"),
-  Limit: (row) => amounts(row.limit) || muted("none"),
 };
 
 export function tenants() {

@@ -13,15 +13,21 @@ const written = (value) => (typeof value === "string" ? value : JSON.stringify(v
 const change = (each) =>
   h(".change", `${each.field}: `, each.old != null && [h("del", written(each.old)), " "], each.new != null && h("ins", written(each.new)));
 
-const VERSION_COLUMNS = {
-  Version: (row) => [h("span", row.version), row.current ? badge("ok", "current") : row.abandoned && badge("rolled-back", "rolled back from")],
+function standing(version, workload) {
+  if (version.current) return workload.awaits_promotion ? badge("rolling", "canary") : badge("ok", "current");
+  if (version.version === workload.stable) return badge("ok", "stable");
+  return version.abandoned && badge("rolled-back", "rolled back from");
+}
+
+const versionColumns = (workload) => ({
+  Version: (row) => [h("span", row.version), standing(row, workload)],
   "Running.number": (row) => row.running || muted(0),
   "Age.number": (row) => ago(row.created_at),
   "Change.wide": (row) => [
     h("details", h("summary", prose(row.reason || "applied")), h("pre", JSON.stringify(row.document, null, 2))),
     row.diff?.map(change),
   ],
-};
+});
 
 function figures(row) {
   const of = (number) => [count(number), h("small", `of ${count(row.desired)}`)];
@@ -52,7 +58,7 @@ export function workload({ name }) {
     figures(row),
     whyPanel(why),
     replicasPanel(replicas, { onNode: false }),
-    panel("Versions", null, table(VERSION_COLUMNS, versions.toReversed(), (each) => each.version)),
+    panel("Versions", null, table(versionColumns(row), versions.toReversed(), (each) => each.version)),
     panel("Latest operations", h("a", { href: to("operations", { workload: name, steps: true }) }, "All of this workload"), events.view()),
   ];
   return { load, view };

@@ -1,8 +1,8 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { ago, badge, button, choice, empty, muted, pager, panel, progress, prose, search, table, workloadLink } from "../parts.js";
-import { adjust, here } from "../place.js";
+import { ago, badge, choice, empty, muted, narrowing, pager, panel, progress, prose, search, table, workloadLink } from "../parts.js";
+import { here } from "../place.js";
 
 const COLUMNS = {
   Workload: (row) => workloadLink(row.tenant, row.name),
@@ -26,7 +26,7 @@ export function workloads() {
     const counts = { ...(status && { [status]: 0 }), ...page.statuses };
     const statuses = Object.keys(counts).sort().map((each) => [each, `${each} ${count(counts[each])}`]);
     const tools = [
-      tenant && button(`tenant ${tenant} ×`, () => adjust({ tenant: null }), { title: "Show every tenant's" }),
+      narrowing("tenant"),
       statuses.length > 0 && choice("status", { "": "all", ...Object.fromEntries(statuses) }),
       search("Filter workloads"),
     ];
