@@ -16,9 +16,12 @@ from trimtab.policy.lookup import find_allocation, find_node
 
 from .access import TheCaller, needs
 from .cluster import Cause, TheCluster
+from .logs import router as lines_router
+from .logs.fetching import why_gone
 from .rows import operation_row
 
 router = APIRouter()
+router.include_router(lines_router)
 
 Offset = Annotated[int | None, Query(ge=0, lt=2**63)]
 
@@ -50,8 +53,8 @@ async def logs(
     allocation = find_allocation(view, prefix, caller.sees)
     if allocation.node is None:
         raise Conflict(f"allocation {allocation.id} has no log, because it was never on a node")
-    if allocation.dir_removed or (allocation.last_lines and allocation.node not in view.nodes):
-        return _what_is_left(allocation, cursor, tail)
+    if why := why_gone(cluster, allocation):
+        return _what_is_left(allocation, why, cursor, tail)
     if allocation.node not in view.nodes:
         raise NotFound(f"the log of {allocation.id} is on {allocation.node}, which was removed")
     if view.nodes[allocation.node].state == "lost":
@@ -70,12 +73,11 @@ async def logs(
     return {"text": reply.text, "cursor": reply.cursor, "more": reply.more}
 
 
-def _what_is_left(allocation: Allocation, cursor: int | None, tail: int | None) -> LogPage:
+def _what_is_left(allocation: Allocation, why: str, cursor: int | None, tail: int | None) -> LogPage:
     """Whoever has a cursor has been reading the real log, and is not shown its end again."""
     if cursor is not None:
         return {"text": "", "cursor": cursor, "more": False}
-    why = allocation.dir_removed or f"{allocation.node} was removed"
     lines = (allocation.last_lines or "").splitlines(keepends=True)
     shown = lines if tail is None else lines[max(0, len(lines) - tail) :]
-    note = f"trimtab: this log is gone{', but for its last lines' * bool(lines)}: {why}\n"
+    note = f"trimtab: {why}\n"
     return {"text": note + "".join(shown), "cursor": 0, "more": False}

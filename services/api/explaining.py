@@ -15,13 +15,13 @@ from trimtab.model.errors import TrimtabError
 from trimtab.model.explanations import Explanation, Finding, Top
 
 from .access import Caller, TheCaller, needs
-from .allocations import logs
 from .cluster import Cluster, TheCluster
+from .logs.route import LogQuery, read_lines
 from .rows import trace_url
 
 router = APIRouter()
 
-_LAST_LINES = 10
+_LAST_LINES, _LONGEST_LINE = 10, 1024
 _LOG_PATIENCE_S = 1.0
 
 
@@ -44,8 +44,10 @@ async def _add_last_lines(cluster: Cluster, caller: Caller, crash: Finding) -> N
     """The ledger has them only for an allocation that has ended. The answer is good without them too."""
     with contextlib.suppress(TrimtabError, TimeoutError):
         async with asyncio.timeout(_LOG_PATIENCE_S):
-            page = await logs(crash["allocations"][0], cluster, caller, tail=_LAST_LINES)
-        crash["last_lines"] = page["text"].splitlines()[-_LAST_LINES:]
+            query = LogQuery(name=crash["allocations"][0], tail=_LAST_LINES)
+            blocks = (await read_lines(query, cluster, caller))["blocks"]
+        lines = [line for block in blocks for line in block["lines"]]
+        crash["last_lines"] = [line[:_LONGEST_LINE] for line in lines[-_LAST_LINES:]]
 
 
 @router.get("/top")

@@ -49,7 +49,7 @@ async def list_allocations(
     finished: Annotated[bool, Query(alias="all")] = False,
 ) -> list[AllocationRow]:
     view = await cluster.read()
-    found = [a for a in _allocations_named(view, caller, name, finished) if caller.sees(a.tenant)]
+    found = [a for a in allocations_named(view, caller, name, finished) if caller.sees(a.tenant)]
     found.sort(key=lambda a: (a.tenant, a.workload, natural_order(a.slot), a.created_at))
     return [allocation_row(cluster, allocation) for allocation in found]
 
@@ -69,7 +69,7 @@ def _workloads(view: View, caller: Caller) -> list[Workload]:
     return [workload for workload in view.workloads.values() if caller.sees(workload.tenant)]
 
 
-def _workload_id(view: View, caller: Caller, name: str) -> str | None:
+def workload_id_of(view: View, caller: Caller, name: str) -> str | None:
     """A deleted workload is known by its name for as long as it has allocations."""
     with contextlib.suppress(NotFound):
         return caller.find_workload(view, name).workload_id
@@ -86,10 +86,10 @@ def _unknown(view: View, caller: Caller, name: str, kinds: str) -> NotFound:
     return NotFound(f"no {kinds} is called {name!r}{suggestion(name, known)}")
 
 
-def _allocations_named(view: View, caller: Caller, name: str | None, finished: bool) -> list[Allocation]:
+def allocations_named(view: View, caller: Caller, name: str | None, finished: bool) -> list[Allocation]:
     if name is None:
         return [allocation for allocation in view.allocations.values() if finished or not allocation.finished]
-    if workload_id := _workload_id(view, caller, name):
+    if workload_id := workload_id_of(view, caller, name):
         return [*view.live_of[workload_id], *(view.finished_of[workload_id] if finished else ())]
     if name in view.nodes:
         return [*view.live_on[name], *(view.finished_on[name] if finished else ())]
@@ -104,7 +104,7 @@ def _operations_named(view: View, caller: Caller, name: str | None) -> list[Oper
         return list(operations)
     if name in view.operations and caller.sees(view.operations[name].tenant):
         return [view.operations[name]]
-    if workload_id := _workload_id(view, caller, name):
+    if workload_id := workload_id_of(view, caller, name):
         return [operation for operation in operations if operation.workload_id == workload_id]
     if name in view.nodes:
         return [operation for operation in operations if name in (operation.source, operation.target)]

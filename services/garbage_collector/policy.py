@@ -6,7 +6,7 @@ It judges age and count. A disk's pressure is for its agent to judge, as the led
 from trimtab.ledger.charges import allocations_of
 from trimtab.ledger.draft import Draft
 from trimtab.model.records import Allocation, Node, NodeKey, OfWorkload, Operation, Revocation, Slot, Token
-from trimtab.policy import intents, lifecycle
+from trimtab.policy import collected, intents, lifecycle
 from trimtab.policy.base import News, Policy
 from trimtab.policy.retention import fates, retention_s
 
@@ -27,7 +27,7 @@ class GarbageCollector(Policy):
         lapsing: set[str] = set()
         if news.sweep:
             nodes, operations = set(view.finished_on.groups), set(view.operations)
-            workloads = {*view.versions_of.groups, *view.notices_of.groups}
+            workloads = {*view.versions_of.groups, *view.notices_of.groups, *view.collected}
             tables = view.nodes, view.node_keys, view.tokens, view.revocations
             lapsing = {record.key for table in tables for record in table.values()}
         for key in news.due:
@@ -89,7 +89,7 @@ class GarbageCollector(Policy):
         if bare := [
             a for a in finished if a.collected_by and (not node or (a.dir_removed and not a.record_stays))
         ]:
-            draft.write("collect", "done", "no node holds their directories", delete=bare)
+            collected.forget(draft, bare, "no node holds their directories")
         going: dict[tuple[str, bool], list[Allocation]] = {}
         for fate in fates(draft.view.finished_on[name], self.settings.gc, draft.now):
             if fate.stays_until is None:
@@ -131,3 +131,5 @@ def _leftovers(draft: Draft, workload_id: str) -> None:
                 draft.write("forget", "done", f"version {version.version} is not needed", delete=[version])
     if not workload and (notices := list(view.notices_of[workload_id])):
         draft.write("forget", "done", "their workload was deleted", delete=notices)
+    if (memory := view.collected.get(workload_id)) and (not workload or workload.uid != memory.uid):
+        draft.write("forget", "done", "their workload was deleted", delete=[memory])

@@ -46,6 +46,7 @@ READING = {
     "GET /v1/secrets",
     "GET /v1/workloads/x/history",
     "POST /v1/plan",
+    "POST /v1/logs",
     "POST /v1/gc/preview",
 }
 WRITING = {

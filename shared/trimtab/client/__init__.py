@@ -40,6 +40,7 @@ from ..model.listings import (
     VolumeRow,
     WorkloadRow,
 )
+from ..model.log_pages import LogBlock, LogLines
 from ..model.secrets import SecretChange, SecretRow
 from .ca import fetch_ca
 from .client import Client
@@ -70,6 +71,8 @@ __all__ = [
     "FrameworkRow",
     "Landing",
     "LimitAbove",
+    "LogBlock",
+    "LogLines",
     "LogPage",
     "MoveRow",
     "NewNode",

@@ -33,6 +33,7 @@ from ..model.listings import (
     VolumeRow,
     WorkloadRow,
 )
+from ..model.log_pages import LogLines
 from ..model.secrets import SecretChange, SecretRow
 from .exec import Exec
 from .transport import Transport, find_cluster
@@ -280,6 +281,24 @@ class Client:
         """A page from `cursor` on, or from `tail` lines before the end, or from the oldest line kept."""
         path = f"allocations/{_segment(allocation)}/logs"
         return cast(LogPage, self._call("GET", path, {"cursor": cursor, "tail": tail}))
+
+    def log_lines(
+        self,
+        name: str,
+        *,
+        cursor: str | None = None,
+        backward: bool = False,
+        follow: bool = False,
+        tail: int | None = None,
+        everything: bool = False,
+        limit: int | None = None,
+        controls: bool = False,
+    ) -> LogLines:
+        """A page of a workload's or an allocation's lines. Pass its `cursor` for the next."""
+        asked = {"name": name, "cursor": cursor, "backward": backward, "controls": controls}
+        asked |= {"follow": follow, "all": everything}
+        counts = {key: value for key, value in (("tail", tail), ("limit", limit)) if value is not None}
+        return cast(LogLines, self._call("POST", "logs", body={**asked, **counts}))
 
     def exec(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..model.explanations import Finding
 from ..model.records import Allocation, Workload
+from ..model.terminal_text import shown_lines
 from ..policy.crashes import calm_s, crash_loop
 from .case import FEW, Case, counted, finding, name_of, some, span, who
 
@@ -115,6 +116,6 @@ def _with_exit(result: Finding, allocation: Allocation) -> Finding:
     result["allocations"], result["slots"] = [id for id, _ in shown], [slot for _, slot in shown]
     result["exit_code"], result["last_lines"] = (
         allocation.exit_code,
-        (allocation.last_lines or "").splitlines(),
+        shown_lines(allocation.last_lines or ""),
     )
     return result

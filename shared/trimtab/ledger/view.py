@@ -8,6 +8,7 @@ from ..model.messages import Position
 from ..model.records import (
     FINISHED,
     Allocation,
+    Collected,
     Flag,
     Framework,
     Machine,
@@ -101,6 +102,7 @@ class View:
         self.operations: dict[str, Operation] = {}
         self.notices: dict[str, Notice] = {}
         self.nodes: dict[str, Node] = {}
+        self.collected: dict[str, Collected] = {}
         self.rosters: dict[str, Roster] = {}
         self.tenants: dict[str, Tenant] = {}
         self.frameworks: dict[str, Framework] = {}
@@ -166,6 +168,7 @@ class View:
             Operation.TYPE: (self.operations, operation_indexes),
             Notice.TYPE: (self.notices, [self.notices_of]),
             Node.TYPE: (self.nodes, []),
+            Collected.TYPE: (self.collected, []),
             Roster.TYPE: (self.rosters, []),
             Tenant.TYPE: (self.tenants, []),
             Framework.TYPE: (self.frameworks, []),

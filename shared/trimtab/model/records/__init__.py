@@ -19,6 +19,7 @@ from .allocations import (
     Survey,
 )
 from .base import OfWorkload, Record, trace_id
+from .collected import Collected
 from .nodes import Flag, Machine, Node, NodeState, Pool
 from .provisions import Secret, Volume
 from .sharing import Framework, Offer, OfFramework, Refusal, Tenant
@@ -35,6 +36,7 @@ __all__ = [
     "RECORD_TYPES",
     "Allocation",
     "AllocationState",
+    "Collected",
     "Crashes",
     "Flag",
     "Framework",
@@ -76,6 +78,7 @@ RECORD_TYPES: tuple[type[Record], ...] = (
     Allocation,
     Operation,
     Notice,
+    Collected,
     Node,
     Pool,
     Machine,

@@ -92,8 +92,9 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     collected_by: str | None = None
     # That operation leaves this record in place.
     record_stays: bool = False
-    # Why its directory has gone before this record.
+    # Why its directory has gone before this record, and when.
     dir_removed: str | None = None
+    dir_removed_at: float | None = None
 
     @property
     def name_in_type(self) -> str:

@@ -1,0 +1,44 @@
+"""What the api answers to a reader of logs."""
+
+from typing_extensions import TypedDict
+
+
+class LogBlock(TypedDict):
+    """Consecutive output of one replica."""
+
+    # The first id of its process, which an adoption does not change.
+    log: str
+    allocation: str
+    workload: str
+    slot: str
+    node: str | None
+    # Says what is missing before the lines.
+    gap: str
+    lines: list[str]
+    # The last line is too long for a page, and goes on in this replica's next block.
+    continues: bool
+    # What has no newline yet. It is given again until it has one, and then it is among the lines.
+    unfinished: str
+    # That is the latest frame of a progress bar.
+    redrawn: bool
+    # Why it cannot be read now. A follower loses nothing by that.
+    trouble: str
+
+
+class LogLines(TypedDict):
+    # The earliest first, in either direction.
+    blocks: list[LogBlock]
+    # About logs that have no block, as they were collected or never begun.
+    notice: str
+    # Where to go on, in either direction.
+    cursor: str
+    # There is more to read at once, in this direction.
+    more: bool
+    # In the first page of a backward reading: the cursor from which to follow.
+    end: str | None
+    # The name is an allocation's.
+    single: bool
+    # How many logs may still grow.
+    growing: int
+    # No line will ever follow.
+    ended: bool
