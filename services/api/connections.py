@@ -132,7 +132,8 @@ class Connections:
 
     def _make_room(self) -> None:
         """Those without a token go first, unless they are so few that they may just be new."""
-        strangers, holders = defaultdict(list), defaultdict(list)
+        strangers: dict[str, list[_Connection]] = defaultdict(list)
+        holders: dict[str, list[_Connection]] = defaultdict(list)
         for each in self._held:
             (holders[each.holder] if each.holder else strangers[each.address]).append(each)
         groups = strangers if sum(map(len, strangers.values())) > self._limit // 4 else holders

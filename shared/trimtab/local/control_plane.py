@@ -28,7 +28,7 @@ _USUAL_PORTS = {"api": ApiSettings().port, "nats": 7422}
 _PORT_OPTIONS = {"api": "--port", "nats": "--bus-port"}
 _CHECK_CERTIFICATE_S = 60.0
 _CURES = {
-    "redis": "If one of its files is damaged, put it back, or run `trimtab restore BACKUP --dir` on this folder",
+    "redis": "If one of its files is damaged, put it back, or run `trimtab restore BACKUP --dir` here",
     "nats": "If one of its files is damaged, remove it: what NATS keeps is made again from the ledger",
 }
 

@@ -82,10 +82,10 @@ def _read_addresses(path: Path) -> Addresses | None:
         match json.loads(path.read_bytes()):
             case {"format": int(found)} if found != _FORMAT:
                 raise BadInput(f"{path} has format {found}, and this release reads format {_FORMAT}")
-            case {"format": int(), "url": str(url), "ports": dict(ports), **rest} if all(
-                isinstance(port, int) and 0 < port < 2**16 for port in ports.values()
-            ) and isinstance(rest.get("ca"), str | None):
-                return Addresses(url, ports, rest.get("ca"))
+            case {"format": int(), "url": str(url), "ports": dict(ports), **rest}:
+                are_ports = all(isinstance(port, int) and 0 < port < 2**16 for port in ports.values())
+                if are_ports and isinstance(ca := rest.get("ca"), str | None):
+                    return Addresses(url, ports, ca)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -144,8 +144,8 @@ def _judge(
         if stale := [a for a in holders if a.node and is_stale(view, workload, a)]:
             waits = f"version {workload.version} waits to be promoted"
             tried = (failures_of(view, a, view.version_of(a).digest_for(a.slot)) for a in stale)
-            why = next((f" (slot {s.slot} has failed: {s.reason})" for s in tried if s), "")
-            return "rolling", f"{_count(stale)} of an earlier version still to start anew{why}; {waits}", None
+            waits = next((f"slot {s.slot} has failed: {s.reason}; {waits}" for s in tried if s), waits)
+            return "rolling", f"{_count(stale)} of an earlier version still to start anew; {waits}", None
         healthy, wanted = canary_health(view, workload)
         if healthy >= wanted:
             promote = f"`trimtab promote {workload.workload_id}` rolls it out"

@@ -223,7 +223,7 @@ class Rules:
 
 
 def published(entry):
-    """The entry as a service reads it back from the bytes of its events, or None if they leave something out."""
+    """The entry as a service reads it back from its events' bytes, or None if they leave something out."""
     sent = [codec.encode(event) for event in codec.events_of(entry)]
     events = [codec.load_event(event) for event in sent]
     heard = None if codec.withholds(events) else codec.entry_of(events)
