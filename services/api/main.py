@@ -46,7 +46,6 @@ from . import (
 )
 from .cluster import Cluster
 from .connections import Connections, connection_limit
-from .event_probe import EventProbe
 from .failures import answer_failures
 from .gate import Gate
 from .metrics import route as metrics
@@ -95,7 +94,6 @@ def build_app(cluster: Cluster) -> FastAPI:
     app = routed_app()
     app.state.cluster, app.state.ca = cluster, ca_certificate(cluster.runtime.settings)
     app.state.services, app.state.exporter = services.Services(cluster.runtime), metrics.Exporter()
-    app.state.event_probe = EventProbe(cluster.runtime.bus)
     answer_failures(app)
     app.add_middleware(Gate, cluster=cluster)
     app.add_middleware(dashboard.Assets)
@@ -153,7 +151,7 @@ async def _answer_requests(runtime: Runtime) -> None:
                 connections.run(listener),
                 app.state.exporter.count(runtime),
                 keep_sealed(runtime),
-                app.state.event_probe.run(),
+                app.state.services.events.run(),
             )
         finally:
             listener.close()

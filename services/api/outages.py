@@ -6,6 +6,7 @@ from trimtab.model.listings import Outage, ServiceState
 from trimtab.runtime.registry import CONTROL_PLANE
 from trimtab.runtime.service import Runtime
 
+from .event_probe import UNANSWERED
 from .services import Copy, Services
 
 # The follower asks every second.
@@ -49,7 +50,7 @@ def outages(runtime: Runtime, services: Services, now_s: float) -> list[Outage]:
             }
             for part, code in faults
         ]
-    return [
+    found: list[Outage] = [
         {
             "part": name,
             "code": code,
@@ -59,6 +60,11 @@ def outages(runtime: Runtime, services: Services, now_s: float) -> list[Outage]:
         for name in CONTROL_PLANE
         if roll and name in _WITHOUT and (code := _fault_of_service(name, roll, now_s))
     ]
+    if (fault := services.events.fault) and not any(outage["stale"] for outage in found):
+        stale = fault == UNANSWERED
+        reason = f"NATS stores no events ({fault}), so {_BLIND if stale else 'subscribers have to wait'}"
+        found.append({"part": "nats", "code": "no_events", "stale": stale, "reason": reason})
+    return found
 
 
 def _faults_of_servers(runtime: Runtime, roll: _Roll, now_s: float) -> Iterator[tuple[str, str]]:

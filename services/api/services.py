@@ -15,6 +15,7 @@ from trimtab.runtime.registry import CONTROL_PLANE
 from trimtab.runtime.service import Runtime
 
 from .access import needs
+from .event_probe import EventProbe
 
 router = APIRouter()
 
@@ -43,6 +44,7 @@ class Copy:
 class Services:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self.events = EventProbe(runtime.bus)
         self._copies: dict[tuple[str, str], Copy] = {}
         self._last_heard_s: dict[str, float] = {}
         # The others may be starting too.

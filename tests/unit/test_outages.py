@@ -116,3 +116,10 @@ async def test_a_service_s_row_says_what_is_wrong_with_it():
     assert reasons["registrar"].startswith("silent for 1")
     assert (reasons["api"], reasons["scaler"]) == ("", "it cannot write to Redis")
     assert reasons["evictor"] == "no copy is heard"
+
+
+def test_a_stream_that_stores_nothing_is_named_and_leaves_listings_true(api):
+    api.services.events.fault = "no room"
+    [outage] = api.outages()
+    assert (outage["code"], outage["stale"]) == ("no_events", False) and "no room" in outage["reason"]
+    assert api.after(9, set(CONTROL_PLANE) - {"registrar"}) == [("registrar", "silent")]
