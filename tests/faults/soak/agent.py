@@ -10,7 +10,7 @@ from trimtab_services.agent.obedience import refusal
 from trimtab_services.agent.outbox import Outbox
 from trimtab_services.agent.restarts import Streak, after_exit
 
-from . import image_volumes
+from . import image_volumes, readiness
 from .timeline import Program, Signal
 
 _RESEND_S = 1.0
@@ -166,6 +166,8 @@ class Agent(Program):
                 self._news.set()
 
     def _report(self, held, **changes):
+        if "healthy" in changes:
+            changes.setdefault("unready", False)
         number = max(held.status.number, held.task.reported) + 1
         held.status = held.status.model_copy(update=changes | {"number": number})
         self._outbox.changed(held.task.id)
@@ -191,9 +193,9 @@ class Agent(Program):
                 self.end(held, held.process, 143)
                 self._exited(held)
             else:
-                if not held.status.healthy or held.status.pid != held.process.pid:
-                    healthy = "BROKEN" not in held.spec.env
-                    self._report(held, state="running", healthy=healthy, pid=held.process.pid, reason="")
+                now = readiness.condition(self.cluster, held) | {"pid": held.process.pid}
+                if any(getattr(held.status, name) != value for name, value in now.items()):
+                    self._report(held, state="running", reason="", **now)
                 yield held.wake, None
 
     def _user_of(self, key):
@@ -235,7 +237,8 @@ class Agent(Program):
         if held.task.stop and verdict != "complete":
             self._finish(held, "stopped", process.exit_code)
         elif verdict == "restart":
-            self._report(held, healthy=False, pid=None, restarts=held.status.restarts + 1, reason=reason)
+            restarts = held.status.restarts + 1
+            self._report(held, healthy=False, pid=None, restarts=restarts, crash=reason, reason=reason)
         else:
             self._finish(held, verdict, process.exit_code, reason)
 

@@ -63,6 +63,8 @@ class Cluster:
         self.hot, self.pids = set(), count(100)
         # Some nodes have an old agent or cannot keep tenants apart, and some work minds that.
         self.mixed = self.chance.random() < 0.4
+        # Every `ready` check fails meanwhile.
+        self.database_is_down = False
         self.agents = {}
         self.apis = [Api(self, "api", number) for number in (1, 2)]
         self.registrars = [Registrar(self, "registrar", number) for number in (1, 2)]

@@ -58,6 +58,8 @@ def document(name, size, release, broken=False, grace="1s", check=""):
         fields["update"]["canary"] = int(release % 5 == 4)
     if check and fields.get("type") != "batch":
         fields["health"] = {"command": check, "start_within": "1s"}
+    if name in ("web", "tried", "app", "auto", "files") and release % 5 != 3:
+        fields["ready"] = {"command": "ask the database", "start_within": "1s"}
     if "slots" in fields:
         own = {"env": {"CHECK": check}} if check else {}
         fields["slots"] = {f"cam-{number}": own if number == 0 else {} for number in range(size)}

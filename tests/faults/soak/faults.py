@@ -193,6 +193,18 @@ class Faults:
                 self._cluster.tally["fault: process crash"] += 1
                 agent.end(held, held.process, 1)
 
+    def _fault_database_outage(self):
+        cluster = self._cluster
+
+        def become(down):
+            cluster.database_is_down = down
+            for held in (held for agent in cluster.agents.values() for held in agent.tasks.values()):
+                held.wake.set()
+
+        if not cluster.database_is_down:
+            become(True)
+            self._lasting("outage of the workloads' database", [], 16, lambda: become(False))
+
     def _fault_overload(self):
         cluster = self._cluster
         for agent in self._agents():

@@ -6,6 +6,7 @@ from trimtab.ledger import codec
 from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Flag, Node, Operation, Workload
 
+from . import readiness
 from .image_volumes import key_of
 from .promises import Promises
 from .violations import Violation, require
@@ -93,6 +94,7 @@ class Rules:
             require(note.reason.strip(), "rule 10, every decision has a reason", f"{note.kind} has none")
             if note.kind not in ("collect", "forget"):
                 self.last_decision = self._cluster.timeline.now, entry.service, note
+        readiness.check(self._cluster, entry, self._changes)
         for old, new in self._changes:
             if isinstance(new or old, Workload) and (old and old.spec) != (new and new.spec):
                 self.rolled_back.discard((new or old).workload_id)
