@@ -5,6 +5,7 @@ import pytest
 
 from trimtab.model.errors import BadInput
 from trimtab.model.settings import build_settings
+from trimtab.runtime.keys import ClusterKeys
 from trimtab_services.agent.claim import resolve
 from trimtab_services.agent.state import Folder
 
@@ -49,7 +50,7 @@ async def test_a_node_that_has_joined_needs_no_token(tmp_path):
     folder = Folder(tmp_path / "agent-1", "agent-1")
     folder.identity.ledger = "ledger"
     folder.save_identity()
-    folder.credentials.touch()
+    folder.credentials.write_text(ClusterKeys.create(tmp_path / "keys").service_credentials.read_text())
     folder.close()
     assert (await resolved(claim=tmp_path, join_file=tmp_path / "token")).join is None
 

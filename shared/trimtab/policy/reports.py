@@ -182,7 +182,8 @@ def _with_crashes(
 ) -> Allocation:
     """Each crash is a failure that subscribers hear of. The one that fails an allocation is its `exit`."""
     if (times := after.restarts - before.restarts) > 0:
-        how = status.crash or status.reason
+        # An agent of the last release does not say how.
+        how = status.crash or status.reason or "it was restarted"
         after = replace(after, crashes=after_crash(before, draft.now, how, times))
         said = how + f" (the last of {times} crashes since {after.node} last reported)" * (times > 1)
         draft.write("crash", "failed", said, after, cause=cause, source=after.node)
