@@ -17,13 +17,14 @@ _PAD = 10**PLACE_DIGITS
 # `begin` does what `LogFiles.begin` does.
 # Only the end of its input ends the logger, since a closed pipe would kill the command: what cannot be
 # written is dropped. After a failure to fork, dash goes on from `command eval`, and bash starts again.
-_LOGGER = f"""size=$1 files=$2 run=$3 at=$4 room=$5 marked=${{MARKED:-0}}
+# Nothing more is copied to a `used` file, since only the next one's name can mark what was dropped meanwhile.
+_LOGGER = f"""size=$1 files=$2 run=$3 at=$4 room=$5 marked=${{MARKED:-0}} used=${{MARKED:+1}}
 trap '[ $? = 0 ] || MARKED=$marked exec /bin/sh -c "$SCRIPT" "$0" $size $files $run $at $room' EXIT
 name() {{ padded=$((at + {_PAD})); file=$run@${{padded#1}}; }}
 measure() {{ length=0; [ ! -s "$file" ] || length=$({gnu("stat")} -c %s "$file") || length=$room; }}
 begin() {{
   [ "$length" = 0 ] && [ $marked = 1 ] || at=$((at + length + lost))
-  marked=$lost length=0
+  marked=$lost length=0 used=
   name
   true >>"$file"
   free=$({gnu("stat")} -f -c '%a * %S' .) || free=0
@@ -39,6 +40,7 @@ begin() {{
   done
 }}
 copy() {{
+  used=1
   if {COPY} $room >>"$file"; then
     lost=0
     measure
@@ -55,8 +57,7 @@ copy() {{
 }}
 recover() {{ read -r _ || exit 0; lost=1; measure; begin; }}
 name
-[ -z "$MARKED" ] || command eval recover
-while :; do command eval copy || command eval recover; done
+while :; do [ -z "$used" ] && command eval copy || command eval recover; done
 """
 
 

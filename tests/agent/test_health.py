@@ -128,7 +128,7 @@ async def test_a_command_check_runs_as_the_replica_does(rig):
     del rig.environment["TRIMTAB_AGENT__USER"]
     await rig.start()
     await rig.run("a", SLEEP, health={"command": "echo $(id -u) $AGENT_SECRET$TRIMTAB_ALLOCATION >>seen"})
-    assert (await rig.written("a", "seen")).startswith(f"{pwd.getpwnam('nobody').pw_uid} a\n")
+    assert (await rig.written("a", "seen")).startswith(f"{pwd.getpwnam('trimtab-default').pw_uid} a\n")
 
 
 async def test_a_stopped_task_lingers_from_when_the_order_was_first_seen(rig):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -68,10 +69,19 @@ def offers_of(cluster, call, name):
     return cluster.wait(both, "an offer of each node")
 
 
-def test_the_example_runs_each_job_once_across_its_own_death(cluster):
-    folder, ran, gate = cluster.root / "jobs", cluster.root / "ran", cluster.root / "gate"
+@pytest.fixture
+def open_folder():
+    """One that a tenant's user can reach."""
+    with tempfile.TemporaryDirectory() as path:
+        Path(path).chmod(0o777)
+        yield Path(path)
+
+
+def test_the_example_runs_each_job_once_across_its_own_death(cluster, open_folder):
+    folder, ran, gate = cluster.root / "jobs", open_folder / "ran", open_folder / "gate"
     folder.mkdir()
     ran.touch()
+    ran.chmod(0o666)
     cores = cluster.get("nodes")[0]["capacity"]["cpu"]
 
     def add(name, then="true"):

@@ -84,7 +84,7 @@ def test_nodes_on_other_machines_keep_their_pids_through_maintenance(root):
         before = server.wait_running("web", 2)
         addresses = {node["name"]: node["address"] for node in server.get("nodes")}
         assert addresses == {"east": spoke_address(1), "west": spoke_address(2)}
-        assert {psutil.Process(pid).username() for pid in pids(before)} == {"nobody"}
+        assert {psutil.Process(pid).username() for pid in pids(before)} == {"trimtab-default"}
         identity = json.loads((east.root / "agent" / "node.json").read_text())
         assert identity["nats_urls"] == [f"tls://{HUB_ADDRESS}:7422"]
         assert ports_beyond_loopback(server.pid("api")) == {7420, 7422}

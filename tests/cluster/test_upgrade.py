@@ -235,4 +235,9 @@ def test_every_field_since_the_last_release_is_kept_from_its_agents(released):
     added = set(fields_in(json.loads(document_schema()))) - set(fields_in(old))
     of_workloads = {path for path in added if path.partition(".")[0] in WorkloadSpec.model_fields}
     outermost = {path for path in of_workloads if path.rpartition(".")[0] not in added}
-    assert "container" in outermost and outermost <= set(ADDED_AT)
+    # A mapping with nothing but `secret` is sent as that name alone.
+    assert WorkloadSpec(name="w", command="x", secrets={"A": {"secret": "a"}}).model_dump()["secrets"] == {
+        "A": "a"
+    }
+    known = {"secrets.secret", *(path.replace(".*", "") for path in ADDED_AT)}
+    assert "container" in outermost and outermost <= known

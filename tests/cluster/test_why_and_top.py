@@ -49,7 +49,7 @@ def test_why_shows_a_crash_with_its_last_lines_as_text(cluster):
     )
     said = cluster.run("why", "crash").stdout
     print(said)
-    assert "Exit status 7." in said and r"| no \x1b[2Jdatabase" in said
+    assert "Exit status 7." in said and "| no database" in said
 
 
 def test_top_prints_once_in_a_pipe_and_refreshes_on_a_terminal(cluster):

@@ -4,7 +4,7 @@ from ..ledger.draft import Draft
 from ..ledger.view import View
 from ..model.messages import CONTAINERS_ONLY, ISOLATION, SHARED_USER, NodeFacts, Report, TaskStatus
 from ..model.records import FINISHED, Allocation, AllocationState, Node, Operation, Slot, replace
-from . import lifecycle
+from . import collected, lifecycle
 from .adoption import take_back
 from .completion import completed
 from .crashes import after_crash
@@ -50,10 +50,10 @@ def record_report(draft: Draft, name: str, report: Report) -> bool:
 def _record_collection(draft: Draft, gone: Allocation) -> None:
     said = "its directory is gone"
     if not gone.record_stays:
-        draft.write("collect", "done", said, delete=[gone], cause=gone.trace, source=gone.node)
+        collected.forget(draft, [gone], said, gone.trace, gone.node)
         return
-    why = "its node keeps only the newest"
-    bare = replace(gone, dir=None, dir_removed=gone.dir_removed or why, collected_by=None, record_stays=False)
+    why, at = gone.dir_removed or "its node keeps only the newest", gone.dir_removed_at or draft.now
+    bare = replace(gone, dir=None, dir_removed=why, dir_removed_at=at, collected_by=None, record_stays=False)
     draft.write("collect", "done", said, bare, cause=gone.trace, source=gone.node)
 
 
@@ -73,7 +73,8 @@ def _record_reclaiming(draft: Draft, gone: Allocation, reason: str) -> None:
         slot=gone.slot,
         source=gone.node,
     )
-    draft.write_operation(operation, replace(gone, dir=None, dir_removed=reason), cause=gone.trace)
+    bare = replace(gone, dir=None, dir_removed=reason, dir_removed_at=draft.now)
+    draft.write_operation(operation, bare, cause=gone.trace)
 
 
 def _described(view: View, node: Node, facts: NodeFacts) -> Node:

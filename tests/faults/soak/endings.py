@@ -79,7 +79,7 @@ def leftover(cluster):
     """The first thing that remains although every workload and the pool were deleted."""
     view = cluster.rules.view
     tables = "workloads", "versions", "slots", "allocations", "notices", "rosters", "machines", "pools"
-    tables += "frameworks", "offers", "refusals", "volumes"
+    tables += "frameworks", "offers", "refusals", "volumes", "collected"
     remains = [
         *(f"process {process}" for process in cluster.rules.running),
         *(f"record {record}" for table in tables for record in getattr(view, table).values()),
