@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.chaos.client import Write
 from tests.faults.chaos.marks import parse_runs
-from tests.faults.chaos.plan import KINDS, draw_faults, is_redis
+from tests.faults.chaos.plan import GROUPS, KINDS, PRIMARY, REDISES, draw_faults
 from tests.faults.chaos.verdicts import differences, lost_writes, overbookings, second_copies
 
 
@@ -89,5 +89,6 @@ def test_a_seed_repeats_faults_that_overlap_but_not_on_one_process():
     overlapping = [(a, b) for a, b in combinations(faults, 2) if b.at_s < a.at_s + a.lasts_s]
     assert len(overlapping) > len(faults)
     for a, b in overlapping:
-        assert a.target != b.target or [a.kind, b.kind].count("full-disk") == 1
-        assert not (is_redis(a.target) and is_redis(b.target))
+        first, second = (set(GROUPS.get(fault.target, [fault.target])) for fault in (a, b))
+        assert not first & second or [a.kind, b.kind].count("full-disk") == 1
+        assert not (first & {PRIMARY, *REDISES} and second & {PRIMARY, *REDISES})

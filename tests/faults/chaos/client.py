@@ -11,18 +11,19 @@ from dataclasses import dataclass
 
 from trimtab.model.errors import Conflict, NotFound, TrimtabError, Unavailable
 
+from .engines import IMAGE
 from .marks import task
 
 EXCLUSIVE = "exclusive"
 _CPU = 0.25
 _STOP_FIRST = {"move": "stop-first", "on_lost": "wait"}
-# One workload at a time for each, with at most so many replicas. Together they ask for more than the nodes'
-# twelve places; the services alone leave room to roll.
+# One workload at a time for each: its most replicas, the share of its versions that has an image, and more.
+# Together they ask for more than the nodes' twelve places; the services alone leave room to roll.
 _USERS = {
-    f"{EXCLUSIVE}-a": (3, {"disruption": _STOP_FIRST}),
-    f"{EXCLUSIVE}-b": (2, {"disruption": _STOP_FIRST}),
-    "service": (4, {"disruption": {"max_parallel": 2}}),
-    "batch": (10, {"type": "batch", "retries": 100}),
+    f"{EXCLUSIVE}-a": (3, 0.3, {"disruption": _STOP_FIRST}),
+    f"{EXCLUSIVE}-b": (2, 1, {"disruption": _STOP_FIRST}),
+    "service": (4, 0.3, {"disruption": {"max_parallel": 2}}),
+    "batch": (10, 0.3, {"type": "batch", "retries": 100}),
 }
 
 
@@ -36,12 +37,19 @@ class Write:
 
 
 class Users:
-    def __init__(self, api, evidence, seed):
+    def __init__(self, apis, evidence, seed):
         self.writes = []
         # Allocations that the ledger has given up for lost.
         self.written_off = set()
-        self._api, self._evidence, self._seed = api, evidence, seed
+        # The serials of the versions that have an image.
+        self.with_image = set()
+        self._apis, self._evidence, self._seed = apis, evidence, seed
         self._serials, self._over = itertools.count(1), threading.Event()
+
+    @property
+    def _api(self):
+        """Any copy, as behind a load balancer that checks nothing."""
+        return random.choice(self._apis)
 
     @contextmanager
     def at_work(self):
@@ -66,11 +74,12 @@ class Users:
             }
 
     def _use(self, user):
-        chance, (most, fields) = random.Random(f"{self._seed}/{user}"), _USERS[user]
+        chance, (most, share, fields) = random.Random(f"{self._seed}/{user}"), _USERS[user]
         batch = fields.get("type") == "batch"
         for generation in itertools.count(1):
             name, replicas = f"{user}-{generation}", most
-            while not self._apply(name, replicas, fields):
+            in_containers = chance.random() < share
+            while not self._apply(name, replicas, fields, in_containers):
                 if self._over.wait(0.5):
                     return
             for _ in range(chance.randint(2, 4) if batch else chance.randint(5, 20)):
@@ -78,7 +87,7 @@ class Users:
                     return
                 action = "rest" if batch else chance.choice(["update", "scale", "scale", "move"])
                 if action == "update":
-                    self._apply(name, replicas, fields)
+                    self._apply(name, replicas, fields, chance.random() < share)
                 elif action == "scale":
                     replicas = chance.randint(1, most)
                     self._write({name: {"replicas": replicas}}, self._api.scale, name, replicas)
@@ -91,10 +100,13 @@ class Users:
                 if self._over.wait(0.5):
                     return
 
-    def _apply(self, name, replicas, fields):
+    def _apply(self, name, replicas, fields, in_containers):
         """With it goes a receipt, an empty workload that no later write hides."""
         serial = next(self._serials)
-        common = task(self._evidence, serial, _CPU, 1 if fields.get("type") == "batch" else 10**6)
+        if in_containers:
+            self.with_image.add(serial)
+        lasts_s = 1 if fields.get("type") == "batch" else 10**6
+        common = task(self._evidence, serial, _CPU, lasts_s, IMAGE if in_containers else None)
         documents = [
             {"name": name, "replicas": replicas, "update": {"rollback": False}, **common, **fields},
             {"name": f"receipt-{serial}", "replicas": 0, **common},

@@ -4,24 +4,28 @@ import contextlib
 import errno
 import itertools
 import os
+import random
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 
-from .plan import PARTS, PRIMARY, is_redis
+from . import engines, machines, tearing
+from .plan import BUSES, ENGINES, GROUPS, MACHINES, NODES, PRIMARY, REDISES
 
-_RESYNC_WITHIN_S = 60
+_RESYNC_WITHIN_S = 90
+# Past the 20 s for which the fault lasts.
+_HANG_ENDS_WITHIN_S = 20
 
 
 @contextmanager
-def kill(testbed, part, _=""):
-    with part.control:
-        testbed.has_died(part)
+def kill(testbed, name, _=""):
+    with testbed.holding(name) as part:
         part.process.kill()
         part.process.wait()
         yield
@@ -29,54 +33,116 @@ def kill(testbed, part, _=""):
 
 
 @contextmanager
-def pause(testbed, part, _=""):
-    part.process.send_signal(signal.SIGSTOP)
-    yield
-    part.process.send_signal(signal.SIGCONT)
+def pause(testbed, name, _=""):
+    with testbed.holding(name) as part:
+        part.process.send_signal(signal.SIGSTOP)
+        yield
+        # Two pauses may add up to a hang, if it had no time to answer between them.
+        testbed.restart_if_ended(part, may_hang=True)
+        part.process.send_signal(signal.SIGCONT)
 
 
-def isolate(testbed, part, _=""):
-    others = [name for name in PARTS if name != part.name]
-    return testbed.network.dropping([pair for o in others for pair in ((part.name, o), (o, part.name))])
+@contextmanager
+def hang(testbed, name, _):
+    """Nothing continues it. The product's watcher has to end it."""
+    with testbed.holding(name) as part:
+        part.process.send_signal(signal.SIGSTOP)
+        yield
+        try:
+            part.process.wait(_HANG_ENDS_WITHIN_S)
+        except subprocess.TimeoutExpired:
+            testbed.left_hanging.append(f"nothing ended {name}")
+            part.process.send_signal(signal.SIGCONT)
+        testbed.restart_if_ended(part, may_hang=True)
 
 
-def cut(testbed, part, detail):
+def isolate(testbed, target, _=""):
+    inside = _members(target)
+    pairs = [(name, other) for name in inside for other in MACHINES if other not in inside]
+    return testbed.network.dropping([*pairs, *(pair[::-1] for pair in pairs)])
+
+
+def cut(testbed, name, detail):
     way, other = detail.split()
-    there = (part.name, testbed.primary() if other == PRIMARY else other)
-    return testbed.network.dropping({"to": [there], "from": [there[::-1]], "and": [there, there[::-1]]}[way])
+    there = [(name, end) for end in _members(testbed.primary() if other == PRIMARY else other)]
+    back = [pair[::-1] for pair in there]
+    return testbed.network.dropping({"to": there, "from": back, "and": there + back}[way])
 
 
 @contextmanager
-def reboot(testbed, part, _):
-    """The agent dies with all that it started."""
-    with kill(testbed, part):
-        while doomed := processes_on(part.name):
-            for process in doomed:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+def reboot(testbed, name, _=""):
+    """The agent and the engine die with all that they started."""
+    with testbed.holding(name) as agent, testbed.holding(ENGINES[name]) as engine:
+        machines.kill_all(name)
+        agent.process.wait()
+        engine.process.wait()
+        engines.remove_cgroups(engine.folder)
+        shutil.rmtree(engines.state_folder(engine.name), ignore_errors=True)
         yield
+        testbed.new_boot(name)
+        # An agent that has lost a task's record goes by the age of its other files.
+        earlier = psutil.boot_time() - 1
+        for path in agent.folder.glob("allocations/*/*"):
+            os.utime(path, (earlier, earlier))
+        engine.start()
+        agent.start()
 
 
-def failover(testbed, part, how):
+def failover(testbed, name, how):
     """The primary is away for long enough that the sentinels replace it."""
-    return _ACTIONS[how](testbed, part)
+    return _ACTIONS[how](testbed, name)
 
 
-def vanish(testbed, part, how):
+def vanish(testbed, name, how):
     """The agent is away for long enough that its node is lost, while its tasks run on."""
-    return _ACTIONS[how](testbed, part)
+    return _ACTIONS[how](testbed, name)
 
 
 @contextmanager
-def wipe_nats(testbed, part, _):
-    with kill(testbed, part):
-        shutil.rmtree(testbed.nats_storage)
+def wipe_nats(testbed, target, _):
+    with ExitStack() as stack:
+        for name in _members(target):
+            stack.enter_context(kill(testbed, name))
+            # One that was killed as it started may not have made it yet.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(testbed.nats_storage(name))
         yield
 
 
 @contextmanager
-def full_disk(testbed, part, resource):
+def tear(testbed, name, what):
+    folder, chance = testbed.parts[name].folder, random.Random(testbed.chance.random())
+    with (reboot if what == "power" else kill)(testbed, name):
+        if name in NODES:
+            torn = tearing.tear_node(folder, chance, what)
+        elif name in BUSES:
+            torn = tearing.tear_nats(testbed.nats_storage(name), chance)
+        else:
+            torn = tearing.tear_redis(folder, chance)
+        testbed.torn += torn
+        with testbed.parts[name].log.open("a") as log:
+            log.writelines(f"chaos: tore {path}, to {path.stat().st_size} bytes\n" for path in torn)
+        yield
+
+
+@contextmanager
+def freeze(testbed, target, _):
+    """Whole machines stand still, with their watchers, tasks and containers. Nor does their kernel answer."""
+    frozen = _members(target)
+    with ExitStack() as stack:
+        for part in testbed.parts.values():
+            if part.machine in frozen:
+                stack.enter_context(testbed.holding(part.name))
+        stopped = machines.stop_all(*frozen)
+        with isolate(testbed, target):
+            yield
+        machines.send(stopped, signal.SIGCONT)
+
+
+@contextmanager
+def full_disk(testbed, name, resource):
     """It takes again whatever is freed meanwhile."""
+    part = testbed.parts[name]
     ballast, over = part.folder / "ballast", threading.Event()
     ballast.mkdir()
 
@@ -90,9 +156,8 @@ def full_disk(testbed, part, resource):
                 if over.wait(0.2):
                     return
 
-    # Redis exits when it cannot write its log.
-    if is_redis(part.name):
-        testbed.may_die.add(part.name)
+    # Redis exits when it cannot write its log, and NATS's watcher ends it. An agent has to live through it.
+    part.disk_is_full = part.met_full_disk = name not in NODES
     with ThreadPoolExecutor(1) as pool:
         filling = pool.submit(keep_full)
         try:
@@ -101,50 +166,64 @@ def full_disk(testbed, part, resource):
             over.set()
         filling.result()
     shutil.rmtree(ballast)
+    part.disk_is_full = False
 
 
 _ACTIONS = {
     action.__name__.replace("_", "-"): action
-    for action in (kill, pause, isolate, cut, reboot, failover, vanish, wipe_nats, full_disk)
+    for action in (
+        kill,
+        pause,
+        hang,
+        isolate,
+        cut,
+        reboot,
+        failover,
+        vanish,
+        wipe_nats,
+        tear,
+        freeze,
+        full_disk,
+    )
 }
 
 
-def processes_on(name):
-    """The live processes in that part's network namespace."""
-    namespace, found = os.stat(f"/run/netns/{name}").st_ino, []
-    for process in psutil.process_iter():
-        with contextlib.suppress(OSError):
-            if os.stat(f"/proc/{process.pid}/ns/net").st_ino == namespace:
-                found.append(process)
-    return found
+def _members(target):
+    return GROUPS.get(target, [target])
+
+
+def _await_replicas(testbed):
+    deadline = time.monotonic() + _RESYNC_WITHIN_S
+    while not testbed.replication_is_whole():
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"Redis's replicas did not catch up in {_RESYNC_WITHIN_S}s")
+        time.sleep(0.5)
+    for name in REDISES:
+        testbed.parts[name].met_full_disk = False
 
 
 def inflict(testbed, faults, say):
     """Returns when the last fault has been undone."""
-    began, one_redis = time.monotonic(), threading.Lock()
 
-    def strike(number, fault):
-        name = testbed.primary() if fault.target == PRIMARY else fault.target
-        say(f"{number:4} {fault}" + f" ({name})" * (name != fault.target))
-        with _ACTIONS[fault.kind](testbed, testbed.parts[name], fault.detail):
+    def strike(number, fault, earlier):
+        # Faults may take longer than was planned.
+        for each in earlier:
+            each.result()
+        if PRIMARY in fault.claims:
+            _await_replicas(testbed)
+        target = testbed.primary() if fault.target == PRIMARY else fault.target
+        say(f"{number:4} {fault}" + f" ({target})" * (target != fault.target))
+        with _ACTIONS[fault.kind](testbed, target, fault.detail):
             time.sleep(fault.lasts_s)
 
-    def in_turn(number, fault):
-        if not is_redis(fault.target):
-            return strike(number, fault)
-        with one_redis:
-            deadline = time.monotonic() + _RESYNC_WITHIN_S
-            while not testbed.replication_is_whole():
-                if time.monotonic() > deadline:
-                    raise RuntimeError(f"Redis's replicas did not catch up in {_RESYNC_WITHIN_S}s")
-                time.sleep(0.5)
-            testbed.may_die.clear()
-            return strike(number, fault)
-
-    with ThreadPoolExecutor(4 * len(PARTS)) as pool:
-        started = []
+    began, started, latest = time.monotonic(), [], {}
+    with ThreadPoolExecutor(len(faults) + 1) as pool:
         for number, fault in enumerate(faults, 1):
             time.sleep(max(0, began + fault.at_s - time.monotonic()))
-            started.append(pool.submit(in_turn, number, fault))
+            if any(each.done() and each.exception() for each in started):
+                break
+            earlier = [latest[claim] for claim in fault.claims if claim in latest]
+            started.append(pool.submit(strike, number, fault, earlier))
+            latest |= dict.fromkeys(fault.claims, started[-1])
         for each in started:
             each.result()

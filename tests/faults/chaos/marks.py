@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import psutil
 
 # A killed task leaves no exit mark, so each start also lists the tasks that /proc still shows.
+# A container is shown the harness's /proc, so that all pids are of one namespace.
 _SCRIPT = """
-mark() { read -r now _ </proc/uptime; echo "$now $$ $*" >>"$EVIDENCE/marks"; }
-leave() { trap '' TERM; sleep "$1"; mark exit; rm -f "$EVIDENCE/live/$$"; exit 0; }
+read -r me _ <"$PROC/self/stat"
+mark() { read -r now _ </proc/uptime; echo "$now $me $*" >>"$EVIDENCE/marks"; }
+leave() { trap '' TERM; sleep "$1"; mark exit; rm -f "$EVIDENCE/live/$me"; exit 0; }
 trap 'leave 0.4' TERM
-: >"$EVIDENCE/live/$$"
+: >"$EVIDENCE/live/$me"
 for file in "$EVIDENCE"/live/*; do
-    if [ -d "/proc/${file##*/}" ]; then seen="$seen ${file##*/}"; else rm -f "$file"; fi
+    if [ -d "$PROC/${file##*/}" ]; then seen="$seen ${file##*/}"; else rm -f "$file"; fi
 done
 mark start "$TRIMTAB_WORKLOAD" "$TRIMTAB_SLOT" "$TRIMTAB_NODE" "$TRIMTAB_ALLOCATION" "$SERIAL" "$CPU" $seen
 echo "working on $SERIAL"
@@ -20,6 +22,8 @@ sleep "$LASTS" &
 wait
 leave 0
 """
+# What the script needs of an image.
+PROGRAMS = ("sh", "sleep", "rm")
 
 
 @dataclass
@@ -41,14 +45,20 @@ class Run:
         return f"{self.workload}[{self.slot}] ({self.allocation}, pid {self.pid} on {self.node})"
 
 
-def task(evidence, serial, cpu, lasts_s):
+def task(evidence, serial, cpu, lasts_s, image=None):
     """The fields of a workload whose replicas write marks."""
-    (evidence / "live").mkdir(exist_ok=True)
+    (evidence / "live").mkdir(parents=True, exist_ok=True)
+    proc = "/harness" if image else "/proc"
+    variables = {"EVIDENCE": evidence, "PROC": proc, "SERIAL": serial, "CPU": cpu, "LASTS": lasts_s}
+    mounts = [
+        {"from": str(evidence), "at": str(evidence), "shared": True},
+        {"from": "/proc", "at": proc, "read_only": True},
+    ]
     return {
         "command": _SCRIPT,
-        "env": {"EVIDENCE": str(evidence), "SERIAL": str(serial), "CPU": str(cpu), "LASTS": str(lasts_s)},
+        "env": {name: str(value) for name, value in variables.items()},
         "resources": {"cpu": cpu, "memory": "16MiB"},
-    }
+    } | ({"image": image, "mounts": mounts} if image else {})
 
 
 def parse_runs(text):

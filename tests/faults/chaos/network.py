@@ -1,4 +1,4 @@
-"""A namespace for each part, routed through the harness's own, where nftables drops what is cut."""
+"""A namespace for each machine, routed through the harness's own, where nftables drops what is cut."""
 
 import subprocess
 import threading
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tests.support.network import HUB_ADDRESS, spoke_address
 
-from .plan import PARTS
+from .plan import MACHINES
 
-ADDRESSES = {part: spoke_address(number) for number, part in enumerate(PARTS)}
+ADDRESSES = {name: spoke_address(number) for number, name in enumerate(MACHINES)}
 
 
 def _feed(command, lines):
@@ -39,7 +39,7 @@ class Network:
 
     @contextmanager
     def dropping(self, pairs):
-        """Packets from the first part of each pair to the second vanish. The client reaches every part."""
+        """Packets from the first machine of each pair to the second vanish. The client reaches them all."""
         self._change(self._cuts.append, pairs)
         try:
             yield

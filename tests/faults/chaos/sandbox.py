@@ -11,14 +11,22 @@ from pathlib import Path
 
 import psutil
 
+from .engines import remove_cgroups
+from .plan import ENGINES
+
 _PATH = os.pathsep.join([*os.get_exec_path(), "/usr/local/sbin", "/usr/sbin", "/sbin"])
 _PACKAGES = {
     "unshare": "util-linux",
     "setpriv": "util-linux",
+    "nsenter": "util-linux",
     "ip": "iproute2",
     "nft": "nftables",
     "redis-server": "redis-server",
+    "redis-cli": "redis-tools",
     "nats-server": "nats-server",
+    "wget": "wget",
+    "dockerd": "docker.io",
+    "docker": "docker.io or docker-cli",
 }
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
 
@@ -41,7 +49,7 @@ def run_inside(arguments, keep):
         print(f"chaos: {why}", file=sys.stderr)
         return 2
     folder = Path(tempfile.mkdtemp(prefix="trimtab-chaos-"))
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("TRIMTAB_", "OTEL_"))}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("TRIMTAB_", "OTEL_", "DOCKER_"))}
     places = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment |= {"PATH": _PATH, "PYTHONPATH": os.pathsep.join(places)}
     again = [sys.executable, "-u", "-P", "-m", __package__, *arguments, f"--inside={folder}"]
@@ -62,6 +70,8 @@ def run_inside(arguments, keep):
             for process in psutil.Process(unshare.pid).children() or [unshare]:
                 process.kill()
         unshare.wait()
+    for engine in ENGINES.values():
+        remove_cgroups(folder / engine)
     if keep:
         print(f"logs and marks are in {folder}")
     else:

@@ -1,12 +1,15 @@
-"""The cluster under test: each part a process in its own network namespace, restarted when it dies."""
+"""The cluster under test, set up as under docker-compose.ha.yml. A part that dies is started again."""
 
 import contextlib
 import os
+import random
 import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections import Counter
+from importlib.resources import files
 
 import redis
 from redis.backoff import NoBackoff
@@ -14,55 +17,41 @@ from redis.retry import Retry
 
 from tests.support.waiting import wait_until
 from trimtab.client import Client
+from trimtab.compose.layout import EVERY_ADDRESS, NATS_MONITOR_PORT, NATS_ROUTE_PORT
 from trimtab.local import replication
-from trimtab.local.servers import nats_conf, redis_conf
+from trimtab.local.servers import nats_conf, redis_command, redis_conf
 from trimtab.model.errors import TrimtabError
 from trimtab.model.settings import variable_for
 from trimtab.runtime.keys import ClusterKeys
-from trimtab.runtime.registry import CONTROL_PLANE
+from trimtab.runtime.process import BEAT_FILE
 from trimtab.runtime.tls import CertificateFiles
 
+from . import engines
+from .machines import with_boot_id
 from .network import ADDRESSES, Network
-from .plan import NODES, REDISES, SENTINELS
+from .part import Part
+from .plan import BUSES, COPIES, ENGINES, NODES, REDISES, SENTINELS, SERVICES
 
 NODE_CPU = 1.0
+# What the product's watcher says.
+HANG_ENDED = "hangs; killing it"
+_WATCH = ["sh", str(files("trimtab.compose") / "watch.sh")]
 _PORT = 7000
-_DISK = "size=32m,nr_inodes=4000,mode=700"
+_DISKS_MIB = dict.fromkeys((*REDISES, *NODES), 32) | dict.fromkeys(BUSES, 128)
 _START_WITHIN_S = 180
 
 
-def _url(scheme, part):
-    return f"{scheme}://{ADDRESSES[part]}:{_PORT}"
-
-
-class Part:
-    def __init__(self, name, command, folder, log, environment):
-        self.name, self.folder, self.log = name, folder, log
-        self._command, self._environment = command, environment
-        # Whoever holds it decides whether the process runs.
-        self.control = threading.Lock()
-        self.start()
-
-    def start(self):
-        with self.log.open("ab") as output:
-            self.process = subprocess.Popen(
-                ["ip", "netns", "exec", self.name, *self._command],
-                cwd=self.folder,
-                env=os.environ | self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+def _urls(scheme, names):
+    return [f"{scheme}://{ADDRESSES[name]}:{_PORT}" for name in names]
 
 
 class Testbed:
-    def __init__(self, folder, broken):
+    def __init__(self, folder, broken, seed):
         self.folder, self.network, self.parts = folder, Network(), {}
-        self.keys = ClusterKeys.create(folder / "keys")
-        # Those that ended when no fault had ended them.
-        self.deaths = []
-        self.may_die = set()
+        self.keys, self.chance = ClusterKeys.create(folder / "keys"), random.Random(seed)
+        # Those that ended when no fault had ended them, and those that hung and were not ended.
+        self.deaths, self.left_hanging = [], []
+        self.torn = []
         self._trimtab = [sys.executable, "-P", "-m"]
         self._trimtab += [f"{__package__}.sabotage", broken] if broken else ["trimtab"]
         (folder / "logs").mkdir()
@@ -70,80 +59,113 @@ class Testbed:
         pem.write_text("".join(self.keys.issue_certificate(list(ADDRESSES.values()))))
         self._tls = CertificateFiles(pem, pem)
         os.environ |= {"TRIMTAB_CA_FILE": str(self.keys.ca_file), "no_proxy": "*"}
-        self.api = Client(_url("https", "api"), self.keys.admin_token)
+        os.environ["DOCKER_CONFIG"] = str(folder / "docker")
+        self.apis = [Client(url, self.keys.admin_token) for url in _urls("https", COPIES["api"])]
+        self.bus_urls = _urls("tls", BUSES)
 
     def start(self):
         # On tmpfs, so that they can fill. Kill -9 loses nothing that was written, here as on a disk.
-        for name in (*REDISES, *NODES):
+        for name, size in _DISKS_MIB.items():
             (self.folder / name).mkdir()
-            subprocess.run(["mount", "-t", "tmpfs", "-o", _DISK, name, self.folder / name], check=True)
-        self._start_servers()
-        self._start_services()
+            options = f"size={size}m,nr_inodes=4000,mode=700"
+            subprocess.run(["mount", "-t", "tmpfs", "-o", options, name, self.folder / name], check=True)
         threading.Thread(target=self._restart_the_dead, daemon=True).start()
-        token = self._await(self.api.join_token, "the api")
-        for name in NODES:
-            # Cgroups are the machine's, and would outlast the namespaces.
-            settings = {"agent.join": token, "agent.docker": "off", "agent.cgroups": "false"}
-            flags = [
-                "--name",
-                name,
-                "--dir",
-                self.folder / name,
-                "--resources",
-                f"cpu={NODE_CPU},memory=1GiB",
-            ]
-            self._add(name, [*self._trimtab, "agent", *flags], settings | {"agent.user": "root"})
-        self._await(lambda: [n["state"] for n in self.api.nodes()] == ["ready"] * len(NODES), "the nodes")
+        self._start_nats()
+        self._start_redis()
+        self._start_services()
+        self._start_engines()
+        self._start_agents()
 
-    def _start_servers(self):
+    def _start_redis(self):
         keys, tls, ca, first = self.keys, self._tls, self.keys.ca_file, (ADDRESSES[REDISES[0]], _PORT)
+        watch = [*_WATCH, "redis", str(_PORT)]
         for name in REDISES:
-            text = redis_conf(keys, ADDRESSES[name], _PORT, self.folder / name, tls)
+            text = redis_conf(keys, EVERY_ADDRESS, _PORT, self.folder / name, tls)
             text += replication.redis_member_conf(keys, ADDRESSES[name], ca)
             text += f"replicaof {first[0]} {_PORT}\n" * (name != REDISES[0])
             # Off the disk that fills, as Redis rewrites this file when its role changes.
-            self._add(name, ["redis-server", self._write(name, text)])
+            self._add(name, [*watch, *redis_command(self._write(name, text))])
         # A sentinel that finds no replicas at first looks again only after 10 s.
-        self._await(self.replication_is_whole, "Redis's replicas")
+        self.wait_for(self.replication_is_whole, "Redis's replicas")
         for name in SENTINELS:
-            own = (ADDRESSES[name], _PORT)
-            text = replication.sentinel_conf(keys, ADDRESSES[name], own, first, tls, ca)
-            self._add(name, ["redis-server", self._write(name, text), "--sentinel"])
-        text = nats_conf(self.keys, ADDRESSES["nats"], _PORT, self.nats_storage, self._tls)
-        self._add("nats", ["nats-server", "--config", self._write("nats", text)])
+            text = replication.sentinel_conf(keys, EVERY_ADDRESS, (ADDRESSES[name], _PORT), first, tls, ca)
+            self._add(name, [*watch, "redis-server", self._write(name, text), "--sentinel"])
+
+    def _start_nats(self):
+        keys, tls = self.keys, self._tls
+        routes = {name: (ADDRESSES[name], NATS_ROUTE_PORT) for name in BUSES}
+        for name, own in routes.items():
+            others = [route for route in routes.values() if route != own]
+            text = nats_conf(keys, ADDRESSES[name], _PORT, self.nats_storage(name), tls)
+            text += f'http: "127.0.0.1:{NATS_MONITOR_PORT}"\n'
+            text += replication.nats_member_conf(keys, name, own, others, tls, keys.ca_file)
+            self._add(name, [*_WATCH, "nats", "nats-server", "--config", self._write(name, text)])
 
     def _start_services(self):
         settings = {
             "cluster.keys": str(self.keys.folder),
-            "redis.sentinels": ",".join(_url("rediss", name) for name in SENTINELS),
-            "nats.url": _url("tls", "nats"),
-            "api.host": ADDRESSES["api"],
+            "redis.sentinels": ",".join(_urls("rediss", SENTINELS)),
+            "nats.url": ",".join(self.bus_urls),
+            "nats.replicas": str(len(BUSES)),
             "api.port": str(_PORT),
-            "api.advertise": _url("https", "api"),
+            "api.advertise": ",".join(api.url for api in self.apis),
             "tls.cert": str(self._tls.cert),
             "tls.key": str(self._tls.key),
             # So that collection happens during the faults too.
             "gc.retention": "20s",
             "gc.failed_retention": "40s",
         }
-        for name in CONTROL_PLANE:
-            self._add(name, [*self._trimtab, "serve", name], settings)
+        for service, copies in COPIES.items():
+            for name in copies:
+                command = [*_WATCH, "service", *self._trimtab, "serve", service]
+                self._add(name, command, settings | {"api.host": ADDRESSES[name]})
 
-    @property
-    def nats_storage(self):
-        return self.folder / "nats" / "storage"
+    def _start_engines(self):
+        for node, name in ENGINES.items():
+            (self.folder / name).mkdir()
+            command = engines.engine_command(name, self.folder / name, live_restore=node != NODES[0])
+            # In a mount namespace that goes with the last of its processes, as mounts go at a reboot.
+            self._add(name, ["unshare", "--mount", *command], machine=node)
+        archive = engines.image_archive()
+        for name in ENGINES.values():
+            self.wait_for(
+                lambda name=name: engines.docker(name, "import", "-", engines.IMAGE, feed=archive), name
+            )
+
+    def _start_agents(self):
+        token = self.wait_for(self.apis[0].join_token, "the api")
+        for name, engine in ENGINES.items():
+            settings = {"agent.join": token, "agent.docker": engines.url_of(engine), "agent.user": "root"}
+            flags = ["--name", name, "--dir", self.folder / name, f"--resources=cpu={NODE_CPU},memory=1GiB"]
+            command = with_boot_id(self.new_boot(name), [*self._trimtab, "agent", *flags])
+            # Cgroups are the machine's, and would outlast the namespaces.
+            self._add(name, command, settings | {"agent.cgroups": "false"})
+        self.wait_for(
+            lambda: [n["state"] for n in self.apis[0].nodes()] == ["ready"] * len(NODES), "the nodes"
+        )
+
+    def new_boot(self, node):
+        (file := self.folder / f"{node}.boot").write_text(f"{uuid.uuid4()}\n")
+        return file
+
+    def nats_storage(self, name):
+        return self.folder / name / "storage"
 
     def _write(self, name, text):
         (self.folder / f"{name}.conf").write_text(text)
-        return self.folder / f"{name}.conf"
+        return str(self.folder / f"{name}.conf")
 
-    def _add(self, name, command, settings=None):
+    def _add(self, name, command, settings=None, machine=None):
         (self.folder / name).mkdir(exist_ok=True)
         environment = {variable_for(key): value for key, value in (settings or {}).items()}
+        if not machine and name not in NODES:
+            environment[BEAT_FILE] = f"/run/{name}.beat"
         log = self.folder / "logs" / f"{name}.log"
-        self.parts[name] = Part(name, command, self.folder / name, log, environment)
+        self.parts[name] = Part(name, machine or name, command, self.folder / name, log, environment)
 
-    def _await(self, condition, what):
+    def wait_for(self, condition, what):
+        """Before the faults."""
+
         def attempt():
             if self.deaths:
                 raise RuntimeError(f"the cluster did not start: {self.deaths[0]}")
@@ -157,16 +179,26 @@ class Testbed:
             time.sleep(0.5)
             for part in list(self.parts.values()):
                 if part.control.acquire(blocking=False):
-                    if self.has_died(part):
-                        part.start()
+                    self.restart_if_ended(part)
                     part.control.release()
 
-    def has_died(self, part):
-        """Notes it, unless a fault explains it."""
-        if (status := part.process.poll()) is not None and part.name not in self.may_die:
-            last_words = part.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            self.deaths.append(f"{part.name} ended with status {status}: {last_words}")
-        return status is not None
+    def restart_if_ended(self, part, may_hang=False):
+        """Notes its end, unless a fault explains it."""
+        if (status := part.process.poll()) is None:
+            return
+        said = part.said()
+        if not (part.met_full_disk or (may_hang and HANG_ENDED in said)):
+            last_words = said.strip().rpartition("\n")[2]
+            self.deaths.append(f"{time.strftime('%X')} {part.name} ended with status {status}: {last_words}")
+        part.start()
+
+    @contextlib.contextmanager
+    def holding(self, name):
+        """The part, which nothing else restarts meanwhile."""
+        with (part := self.parts[name]).control:
+            self.restart_if_ended(part)
+            part.wait_launched()
+            yield part
 
     def _ask(self, name, *command):
         """None if that Redis or sentinel does not answer."""
@@ -190,14 +222,11 @@ class Testbed:
         followed = [role[1] for role in roles if role and role[0] == "slave" and role[3] == "connected"]
         return followed == [ADDRESSES[self.primary()]] * (len(REDISES) - 1)
 
-    def logged(self, words):
-        """The lines in which a service or an agent says this."""
+    def logged(self, words, names=(*SERVICES, *NODES)):
+        """The lines in which one of those parts says this."""
         return [
             f"{name}: {line}"
-            for name in (*CONTROL_PLANE, *NODES)
+            for name in names
             for line in self.parts[name].log.read_text(errors="replace").splitlines()
             if words in line
         ]
-
-    def failovers(self):
-        return sum(self.parts[name].log.read_text().count("+promoted-slave") for name in SENTINELS)

@@ -1,17 +1,22 @@
 """One run: the faults, a calm in which the cluster must converge, deleting everything, and the verdicts."""
 
 import contextlib
+import logging
 import os
 import time
 from collections import Counter
 
+import psutil
+
 from trimtab.model.errors import NotFound, TrimtabError
 
-from . import marks, verdicts
+from . import engines, marks, verdicts
 from .client import EXCLUSIVE, Users
-from .faults import inflict, processes_on
-from .plan import NODES, draw_faults
-from .testbed import NODE_CPU, Testbed
+from .faults import inflict
+from .machines import processes_on
+from .plan import COPIES, ENGINES, SENTINELS, draw_faults
+from .stream import stream_behind
+from .testbed import HANG_ENDED, NODE_CPU, Testbed
 
 # Past the limit it goes on waiting for this long, to tell slow from stuck.
 _PATIENCE_S = 60
@@ -25,16 +30,22 @@ def say(text):
 def run_trial(folder, options):
     """Returns the exit status."""
     say(f"seed {options.seed}, {options.faults} faults, in {folder}")
-    testbed = Testbed(folder, options.broken)
+    # The clients would tell of every outage.
+    logging.getLogger("trimtab").setLevel(logging.ERROR)
+    testbed = Testbed(folder, options.broken, options.seed)
     testbed.start()
-    api, users = testbed.api, Users(testbed.api, folder, options.seed)
+    testbed.wait_for(lambda: not _impaired(testbed), "the control plane to be whole")
+    evidence = folder / "evidence"
+    api, users = testbed.apis[0], Users(testbed.apis, evidence, options.seed)
     faults, began = draw_faults(options.seed, options.faults, options.every, options.only), time.monotonic()
     with users.at_work():
         inflict(testbed, faults, say)
         calm_at = time.monotonic()
     say("the faults are over")
 
-    unsettled = _until_none(lambda: _unsettled(api, folder), calm_at + options.within + _PATIENCE_S)
+    unsettled = _until_none(
+        lambda: _unsettled(api, evidence) or _impaired(testbed), calm_at + options.within + _PATIENCE_S
+    )
     converged_s = time.monotonic() - calm_at
     if not unsettled and converged_s > options.within:
         unsettled = [f"it took {converged_s:.1f}s"]
@@ -46,24 +57,35 @@ def run_trial(folder, options):
         lambda: _delete_everything(api) or _leftovers(testbed), time.monotonic() + _PATIENCE_S
     )
 
-    runs = marks.read_runs(folder)
+    runs = marks.read_runs(evidence)
     writes = Counter(write.outcome for write in users.writes if not write.workload.startswith("receipt-"))
     print(f"\nseed {options.seed}: {len(faults)} faults in {calm_at - began:.0f}s", end="")
     print(f" ({_counts(Counter(fault.kind for fault in faults))})")
-    print(f"writes: {_counts(writes)}; task processes: {len(runs)}; Redis failovers: {testbed.failovers()}")
-    print(f"allocations lost with a node: {len(users.written_off)}")
+    print(f"writes: {_counts(writes)}")
+    figures = {
+        "runs of a task": runs,
+        "of those, in containers": (in_containers := [run for run in runs if run.serial in users.with_image]),
+        "allocations lost with a node": users.written_off,
+        "Redis failovers": testbed.logged("+promoted-slave", SENTINELS),
+        "leases taken": testbed.logged("leading, with fencing token"),
+        "files torn": testbed.torn,
+        "restarts by a watcher": testbed.logged(HANG_ENDED, testbed.parts),
+    }
+    for what, counted in figures.items():
+        print(f"{what}: {len(counted)}")
     print(f"load average: {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores\n")
     return _report(
         {
             "work was done": []
-            if runs and writes["acknowledged"]
-            else ["no task ran, so nothing was tested"],
+            if 0 < len(in_containers) < len(runs) and writes["acknowledged"]
+            else ["no process or no container ran, so they were not tested"],
             "no acknowledged write lost": lost,
             "no overbooking": verdicts.overbookings(runs, NODE_CPU),
             "never two copies of a stop-first slot": verdicts.second_copies(
                 runs, lambda name: name.startswith(EXCLUSIVE)
             ),
             "nothing died by itself": testbed.deaths,
+            "whatever hung was restarted": testbed.left_hanging,
             "no service saw the ledger go back": testbed.logged("the log does not continue"),
             f"converged within {options.within:g}s of the last fault ({converged_s:.1f}s)": unsettled,
             "audit is clean": mismatches,
@@ -138,6 +160,19 @@ def _unsettled(api, evidence):
     ] or api.audit()["mismatches"]
 
 
+def _impaired(testbed):
+    """What keeps the control plane from being as it began, fit for the next fault."""
+    found = [] if testbed.replication_is_whole() else ["Redis lacks a replica"]
+    for api in testbed.apis:
+        rows = api.services()
+        found += [outage["reason"] for outage in api.outages]
+        for service in COPIES:
+            states = sorted(row["state"] for row in rows if row["name"] == service and not row["reason"])
+            if states != (["serving", "serving"] if service == "api" else ["leading", "standby"]):
+                found.append(f"{api.url} has the {service} as {' and '.join(states) or 'silent'}")
+    return found or stream_behind(testbed)
+
+
 def _delete_everything(api):
     for workload in api.workloads():
         with contextlib.suppress(NotFound):
@@ -146,10 +181,16 @@ def _delete_everything(api):
 
 
 def _leftovers(testbed):
-    api, found = testbed.api, []
-    for name in NODES:
+    api, found = testbed.apis[0], []
+    for name, engine in ENGINES.items():
         agent = testbed.parts[name]
-        found += [f"{name} runs pid {p.pid}" for p in processes_on(name) if p.pid != agent.process.pid]
+        for pid in processes_on(name) - {agent.process.pid, testbed.parts[engine].process.pid}:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                # An engine's own helpers are no tasks. Its containers are asked for below.
+                if not (program := psutil.Process(pid).name()).startswith("containerd"):
+                    found.append(f"{name} runs {program}, pid {pid}")
+        if (containers := engines.docker(engine, "ps", "--all", "--format={{.Names}}")) != []:
+            found.append(f"{engine} keeps {containers}" if containers else f"{engine} does not answer")
         found += [f"{name} keeps {path}" for path in (agent.folder / "allocations").iterdir()]
     found += [f"{n['name']} has {n['booked']} booked" for n in api.nodes() if any(n["booked"].values())]
     found += [f"allocation {a['id']} is still {a['state']}" for a in api.allocations(finished=True)]
