@@ -109,6 +109,6 @@ class Host:
         base = {"PATH": PATH} | self.tenancy.variables(spec.tenant, user, home / "work")
         base |= self.neighbours.variables(spec) if self.neighbours else {}
         environment = environment_for(
-            task, spec, self.node, base, self.cards.variables(task), record.revealed
+            task, spec, self.node, base, self.cards.variables(task), record.revealed, str(home / "work")
         )
         return Surroundings(spec, home, user, environment, enclosure, open_files_for(spec))

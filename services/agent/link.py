@@ -205,7 +205,12 @@ class Link:
             jwt=node.folder.jwt,
             volumes=node.volumes.on_disk(),
             tasks=[
-                HeldTask(task=held.record.task, spec=held.record.spec, status=held.status)
+                HeldTask(
+                    task=held.record.task,
+                    spec=held.record.spec,
+                    status=held.status,
+                    secret_stamps=held.record.secret_stamps,
+                )
                 for held in node.tasks.values()
                 if held.record.spec
             ],

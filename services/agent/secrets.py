@@ -25,6 +25,8 @@ def receive(record: TaskRecord, assignment: Assignment, folder: Folder) -> None:
         sealed = assignment.secrets.get(f"{spec.tenant}/{name}")
         if sealed and not kept and sealed != record.secrets.get(name):
             record.secrets[name] = sealed
+            if stamp := assignment.secret_stamps.get(f"{spec.tenant}/{name}"):
+                record.secret_stamps[name] = stamp
             _reveal(record, name, folder)
 
 

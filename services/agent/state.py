@@ -100,6 +100,8 @@ class TaskRecord(Stored):
     # By name: sealed to the node's key, and in clear, which is never written.
     secrets: dict[str, str] = {}
     revealed: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    # Which setting of each it holds, for a ledger that has forgotten.
+    secret_stamps: dict[str, str] = {}
     # The node's paths in which workloads write, as the latest assignment has it.
     written: list[str] = Field(default=[], exclude=True)
     streak: Streak = Streak()

@@ -172,7 +172,7 @@ async def test_a_stranger_on_a_containers_port_passes_no_check(rig, docker_engin
 from trimtab_services.agent import containers
 def publish(config, _):
     for (binding,) in config["HostConfig"]["PortBindings"].values():
-        binding["HostIp"] = "127.0.0.9" if config["Cmd"] else binding["HostIp"]
+        binding["HostPort"] = "" if config["Cmd"] else binding["HostPort"]
 containers.fit_to_host = publish
 """
     await rig.start(prelude=elsewhere)

@@ -135,8 +135,9 @@ async def test_replicas_that_have_gone_come_before_those_that_run(tmp_path):
         assert len(shown) == 3 and shown[-1] == live.id
 
 
-async def test_a_collected_job_says_so_and_when(tmp_path):
+async def test_a_collected_job_says_so_and_when(tmp_path, monkeypatch):
     world = Logged(tmp_path)
+    monkeypatch.setattr("trimtab_services.api.logs.route.time", SimpleNamespace(time=lambda: world.now))
     world.apply(type="batch")
     [job] = world.live()
     away = await world.page(follow=True)

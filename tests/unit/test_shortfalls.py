@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from tests.support.world import Sandbox, spec
 from trimtab.model.records import replace
-from trimtab.policy import completion, secrets, up_to_date, versions
+from trimtab.policy import completion, secrets, versions
 from trimtab.policy.shortfalls import shortfalls
 
 
@@ -24,7 +24,7 @@ def test_a_secret_that_changed_without_a_rollout_is_seen_until_a_restart():
 def test_a_template_that_changed_under_the_same_digest_is_seen():
     world = Sandbox()
     world.apply()
-    with patch.object(up_to_date, "digest_for", return_value=world.workload().digest):
+    with patch.object(versions, "digest_for", return_value=world.workload().digest):
         world.change(lambda draft: versions.apply_workload(draft, spec(command=["other"])))
     (said,) = shortfalls(world.view)
     assert "but run the template of version 1" in said

@@ -98,6 +98,17 @@ def test_it_never_starts_on_an_empty_directory_until_the_volume_is_deleted(on_lo
     assert [a.state for a in world.live()] == ["running"]
 
 
+def test_a_process_whose_volume_was_deleted_while_its_node_was_lost_is_not_adopted():
+    world = Sandbox()
+    world.apply_on("n1", "web", **DATA)
+    (old,) = world.live()
+    world.lose("n1")
+    world.do(volumes.delete_volume, the_volume(world))
+    world.come_back("n1", old)
+    (again,) = (a for a in world.view.allocations.values() if a.adopts == old.id)
+    assert not again.wanted and again.reason == "its volume was deleted while n1 was lost"
+
+
 def test_a_volume_in_use_cannot_be_deleted():
     world = Sandbox()
     world.apply(**DATA)

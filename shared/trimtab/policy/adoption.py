@@ -11,6 +11,7 @@ from ..model.records import FINISHED, Allocation, Node, replace
 from . import lifecycle
 from .completion import completed
 from .limits import charge_in_full
+from .volumes import pin, pins, volume_of
 
 
 def take_back(draft: Draft, node: Node, tasks: list[TaskStatus]) -> None:
@@ -68,6 +69,9 @@ def _book_again(draft: Draft, node: Node, lost: Allocation, status: TaskStatus, 
         and all(rival.state == "pending" for rival in rivals)
         and not (slot and slot.outcome)
     )
+    volume = volume_of(view, lost) if pins(view, lost) else None
+    if stays and volume and (volume.deleting or volume.node != node.name):
+        stays, why_stop = False, f"its volume was deleted while {node.name} was lost"
     # Its quota was freed with its node, and other work may have taken that since.
     if stays and (over_limit := charge_in_full(draft, lost, rivals)):
         stays, why_stop = False, f"it was not adopted when {node.name} returned, as {over_limit}"
@@ -102,6 +106,7 @@ def _book_again(draft: Draft, node: Node, lost: Allocation, status: TaskStatus, 
         "done" if stays else "requested",
         reason,
         again,
+        *(pin(draft, again) if stays and pins(view, lost) else ()),
         target=node.name,
         bounded=False,
     )
