@@ -147,6 +147,26 @@ def test_commands_work_from_the_host(project, tmp_path):
         assert "agent-1" in host.run("get", "nodes").stdout
 
 
+def test_what_hangs_is_restarted_and_a_torn_commit_is_dropped(project):
+    def restarts():
+        containers = project.containers()
+        return {c["Config"]["Labels"]["com.docker.compose.service"]: c["RestartCount"] for c in containers}
+
+    assert not any(restarts().values())
+    before = project.get("allocations", "web")
+    # The container's first process is its init, and the server is that one's oldest child.
+    freeze = "read -r server _ </proc/1/task/1/children; kill -STOP $server"
+    tear = r"""; for file in appendonlydir/*.incr.aof; do printf '*1\r\n$5\r\nMULTI\r\n*3' >>$file; done"""
+    hung = {"redis": freeze + tear, "nats": freeze, "allocator": freeze}
+    for service, script in hung.items():
+        project.compose("exec", "-T", service, "sh", "-c", script)
+    project.wait(lambda: {name for name, count in restarts().items() if count} >= set(hung), "restarts", 120)
+    project.wait(lambda: "dropping an unfinished write" in project.compose("logs", "redis"), "the repair")
+    project.wait(lambda: project.trimtab("audit"), "a clean audit")
+    assert [each["id"] for each in project.get("allocations", "web")] == [each["id"] for each in before]
+    assert {name for name, count in restarts().items() if count} == set(hung)
+
+
 def test_the_work_of_a_stopped_agent_container_moves_to_the_others(project):
     wait_for_web(project)
     docker("stop", next(agent for agent, count in copies(project).items() if count))
