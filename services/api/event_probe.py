@@ -20,17 +20,21 @@ class EventProbe:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        # What NATS says of a stream that takes nothing.
-        self.fault = ""
+        self._found, self._failures = "", 0
+
+    @property
+    def fault(self) -> str:
+        """What NATS says of a stream that takes nothing. One late answer, as after a pause, is no fault."""
+        return self._found if self._failures > 1 else ""
+
+    def start_afresh(self) -> None:
+        self._failures = 0
 
     async def run(self) -> None:
         while True:
-            found = await self._test()
-            if found and not self.fault:
-                # One late answer, as after a pause of the machine, is no fault.
-                found = await self._test()
-            self.fault = found
-            await asyncio.sleep(_WHILE_FAILING_S if found else _EVERY_S)
+            self._found = await self._test()
+            self._failures = self._failures + 1 if self._found else 0
+            await asyncio.sleep(_WHILE_FAILING_S if self._found else _EVERY_S)
 
     async def _test(self) -> str:
         try:

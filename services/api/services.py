@@ -1,5 +1,6 @@
 """Which copies of each service run, from what they say on the bus. None of it is in the ledger."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Annotated
@@ -22,8 +23,6 @@ router = APIRouter()
 SILENT_AFTER_S = 3 * VITALS_INTERVAL_S
 # One message has been missed, with time to spare for a busy machine.
 _OVERDUE_AFTER_S = VITALS_INTERVAL_S + 3
-# How long services get to come back to a bus that has.
-_RECONNECT_S = 3.0
 # A service that is not built in may have been removed for good.
 _MISSED_FOR_S = 3600.0
 
@@ -36,6 +35,8 @@ class Copy:
     lag: int
     # Cores, since its message before.
     cpu: float | None
+    # Since when it has been saying that it cannot write to Redis.
+    cut_off_at_s: float | None = None
 
     def is_overdue(self, now_s: float) -> bool:
         return now_s - self.heard_at_s > _OVERDUE_AFTER_S
@@ -47,6 +48,7 @@ class Services:
         self.events = EventProbe(runtime.bus)
         self._copies: dict[tuple[str, str], Copy] = {}
         self._last_heard_s: dict[str, float] = {}
+        self._reconnected_at_s = -math.inf
         # The others may be starting too.
         self._patient_until_s = time.monotonic() + _OVERDUE_AFTER_S
 
@@ -62,7 +64,17 @@ class Services:
         await bus.send(subjects.ROLL_CALL, RollCall())
 
     def reconnected(self, now_s: float) -> None:
-        self._patient_until_s = max(self._patient_until_s, now_s + _RECONNECT_S)
+        self._reconnected_at_s, self._patient_until_s = now_s, now_s + _OVERDUE_AFTER_S
+
+    def awaits_registrar(self, now_s: float) -> bool:
+        """Whether the bus has just come back, and the registrar has yet to find that out."""
+        heard_at_s = self._last_heard_s.get("registrar", -math.inf)
+        return heard_at_s < self._reconnected_at_s and not self.has_listened(now_s)
+
+    @property
+    def last_delivery_s(self) -> float:
+        """Silence since then may be the bus's own."""
+        return max(self._last_heard_s.values(), default=-math.inf)
 
     def has_listened(self, now_s: float) -> bool:
         """Whether for long enough that a service's silence means something."""
@@ -79,7 +91,11 @@ class Services:
             used_s, elapsed_s = vitals.cpu_s - before.vitals.cpu_s, now_s - before.heard_at_s
             cpu = max(0.0, used_s / elapsed_s) if elapsed_s >= 1 else before.cpu
         lag = max(0, self._runtime.view.position.revision - vitals.revision)
-        self._copies[key] = Copy(vitals, now_s, lag, cpu)
+        cut_off_at_s = ((before and before.cut_off_at_s) or now_s) if vitals.cut_off else None
+        self._copies[key] = Copy(vitals, now_s, lag, cpu, cut_off_at_s)
+        if vitals.service == "registrar" and not before:
+            # The tests that its predecessor left unanswered say nothing of NATS.
+            self.events.start_afresh()
 
     def roll(self, now_s: float) -> list[tuple[str, ServiceState, Copy | None]]:
         """Each copy that is heard, and each service of which none is."""

@@ -142,7 +142,8 @@ def _bring_in(
             continue
         draft.rely_on(workload)
         outdated, canary = holders[turn.name], beside.get(turn.name)
-        reason = f"version {outdated.version} is replaced by {workload.version}"
+        old = f"version {outdated.version}" if outdated.version > 0 else "a version that was found running"
+        reason = f"{old} is replaced by {workload.version}"
         lifecycle.request(
             draft, "replace", outdated, reason, workload.trace, replacement=canary and canary.id
         )

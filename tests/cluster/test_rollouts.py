@@ -165,7 +165,8 @@ def test_a_job_runs_again_for_a_new_command_and_a_rollout_waits_for_it(cluster, 
     before = cluster.wait_running("gated", 1)
     client.apply(json.dumps(job | {"command": "exit 3"}))
     new = web | {"env": {"V": "2"}}
-    assert "after migrate, which has failed" in apply_and_wait(cluster, new, status=1).stderr
+    said = apply_and_wait(cluster, new, status=1).stderr
+    assert "after migrate, which has failed" in said and "0 of 1 up to date" in said
     assert cluster.copies(web["command"]) == pids(before)
     apply_and_wait(cluster, job | {"command": "echo ran version 3"})
     assert "ran version 3" in cluster.run("logs", "migrate", "--all").stdout

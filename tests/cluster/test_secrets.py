@@ -2,6 +2,7 @@
 
 import base64
 import json
+from pathlib import Path
 
 import psutil
 import pytest
@@ -16,13 +17,17 @@ FIRST, SECOND = "first-c0ffee-value", "second-c0ffee-value"
 
 def test_a_value_reaches_its_workload_and_nothing_else(tmp_path):
     def holding(value):
-        return lambda replica: psutil.Process(replica["pid"]).environ().get("PW") == value
+        def holds(replica):
+            variables = psutil.Process(replica["pid"]).environ()
+            return variables.get("PW") == value and Path(variables["PW_FILE"]).read_text() == value
+
+        return holds
 
     def assignments_with_secrets():
         files = cluster.folder.rglob("assignment.json")
         return sum(bool(json.loads(file.read_text())["assignment"]["secrets"]) for file in files)
 
-    web = sleeper("web", tenant="shop", secrets={"PW": "db"})
+    web = sleeper("web", tenant="shop", secrets={"PW": "db", "PW_FILE": {"secret": "db", "file": "tls/pw"}})
     with Cluster(tmp_path) as cluster:
         cluster.start("--nodes", "2")
         admin = Client(*read_access(cluster.folder))

@@ -87,6 +87,11 @@ def test_a_canary_that_keeps_crashing_is_rolled_back():
         world.advance(11)
         crash(world, next(a for a in world.live() if a.canary))
     assert world.status().status == "rolled-back" and f"crashed 2 times: {CAUSE}" in world.status().reason
+    # An old rollback hides no trouble of today's.
+    for _ in range(2):
+        world.advance(11)
+        crash(world)
+    assert world.status().status == "degraded" and world.status().reason.startswith("slot 0 has crashed")
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,9 @@ class Watcher(Api):
     def __init__(self):
         super().__init__(Sandbox(0).view)
         self.now_s = time.monotonic()
-        self.runtime.follower = SimpleNamespace(failing=False, current_at_s=self.now_s)
+        self.runtime.follower = SimpleNamespace(
+            failing=False, current_at_s=self.now_s, steady_since_s=self.now_s
+        )
 
     def says(self, name, **changed):
         meter = Meter(name, self.bus, lambda: 0)
@@ -83,13 +85,26 @@ def test_nats_is_blamed_and_not_the_services_that_it_hides(api):
     assert api.outages()[0]["stale"]
     api.bus.connected = True
     api.services.reconnected(api.now_s)
-    assert api.after(1, ["api"]) == []
-    assert api.after(3, set(CONTROL_PLANE) - {"registrar"}) == [("registrar", "down")]
+    assert api.after(5, ["api"]) == [("nats", "returning")]
+    assert api.after(4, set(CONTROL_PLANE) - {"registrar"}) == [("registrar", "down")]
+
+
+def test_those_that_spoke_earlier_are_not_blamed_as_nats_falls_silent(api):
+    assert api.after(4, ["api"]) == []
+    assert api.after(6, ()) == []
+    assert api.after(3, ()) == [("nats", "silent")]
+
+
+def test_nobody_is_blamed_for_a_moment_after_redis_returns(api):
+    api.says("scaler", cut_off=True)
+    api.runtime.follower.steady_since_s = api.now_s + 4
+    assert api.after(5, ()) == []
 
 
 def test_redis_is_blamed_when_it_refuses_hangs_or_takes_no_writes(api):
     api.says("registrar", cut_off=True)
-    assert api.faults() == [("registrar", "cut_off")]
+    assert api.faults() == []
+    assert api.after(3.5, ()) == [("registrar", "cut_off")]
     for name in WORKERS:
         api.says(name, cut_off=True)
     assert api.faults() == [("redis", "no_writes")]
@@ -119,7 +134,9 @@ async def test_a_service_s_row_says_what_is_wrong_with_it():
 
 
 def test_a_stream_that_stores_nothing_is_named_and_leaves_listings_true(api):
-    api.services.events.fault = "no room"
+    api.services.events._found, api.services.events._failures = "no room", 2
     [outage] = api.outages()
     assert (outage["code"], outage["stale"]) == ("no_events", False) and "no room" in outage["reason"]
     assert api.after(9, set(CONTROL_PLANE) - {"registrar"}) == [("registrar", "silent")]
+    api.says("registrar", process="its successor", fencing_token=2)
+    assert api.faults() == []

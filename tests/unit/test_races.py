@@ -5,7 +5,7 @@ import pytest
 from tests.support.world import Sandbox
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.transaction import Refused
-from trimtab.policy import intents
+from trimtab.policy import intents, volumes
 from trimtab.policy.silence import judge_silence
 
 
@@ -77,3 +77,20 @@ def test_a_clock_that_is_set_back_keeps_no_spare_node():
     world.apply("other", replicas=0)
     world.advance(120)
     assert not world.view.machines
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_volumes_deletion_and_its_nodes_removal_do_not_miss_each_other(order):
+    world = Sandbox()
+    world.apply(volumes={"data": "/data"})
+    world.do(intents.delete_workload, world.workload())
+    (volume,) = world.view.volumes.values()
+    first, second = [
+        lambda draft: volumes.delete_volume(draft, volume),
+        lambda draft: intents.remove_node(draft, world.view.nodes[volume.node]),
+    ][::order]
+    with Draft(world.view, world.now, "api", world.source) as late:
+        second(late)
+    world.change(first)
+    with pytest.raises(Refused):
+        world.ledger.apply(late.transactions[0])

@@ -81,16 +81,18 @@ def _of_workload(name: str, workload: WorkloadRow | None, version: int | None) -
         return _Progress(f"{name} was deleted meanwhile", "failed")
     name = short_name(workload["tenant"], workload["name"])
     # An automatic rollback makes the next version.
-    if version and workload["version"] > version + (workload["status"] == "rolled-back"):
+    may_be_rolled_back = workload["status"] in ("rolled-back", "degraded") and workload["outcome"] == "failed"
+    if version and workload["version"] > version + may_be_rolled_back:
         return _Progress(
             f"{name}: version {version} was superseded by version {workload['version']}", "failed"
         )
     if workload["status"] == "rolled-back":
         return _Progress(f"{name}: {workload['reason']}", workload["outcome"], name)
+    behind = workload["status"] == "rolling" or workload["healthy"] > workload["up_to_date"]
     done, word = (
         (workload["complete"], "complete")
         if workload["type"] == "batch"
-        else (workload["up_to_date"], "up to date" if workload["status"] == "rolling" else "healthy")
+        else (workload["up_to_date"], "up to date" if behind else "healthy")
     )
     counted = f"{done} of {workload['desired']} {word}"
     details = "; ".join(dict.fromkeys(filter(None, (counted, *workload["reason"].split("; ")))))

@@ -59,7 +59,7 @@ class Outage(TypedDict):
 
     # `nats`, `redis`, or a service's name.
     part: str
-    # `down`, `silent`, `cut_off`, `no_leader`, `no_writes` or `no_events`.
+    # `down`, `silent`, `returning`, `cut_off`, `no_leader`, `no_writes` or `no_events`.
     code: str
     # The nodes cannot be seen, so listings may be out of date. Otherwise they are true, and work is held up.
     stale: bool

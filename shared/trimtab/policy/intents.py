@@ -140,6 +140,8 @@ def remove_node(draft: Draft, node: Node, cause: str = "", reason: str = "") -> 
     """Recovers all that it held in one step. An agent that still listens stops its work and leaves."""
     reason = reason or f"{node.name} was removed"
     key = draft.view.node_keys.get(node.name)
+    # An order to delete one that came meanwhile would wait for this node for ever.
+    draft.rely_on(*draft.view.volumes_on[node.name])
     draft.write(
         "remove", "done", reason, delete=[node, key] if key else [node], cause=cause, source=node.name
     )

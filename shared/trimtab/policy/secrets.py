@@ -56,8 +56,6 @@ def delete_secret(draft: Draft, secret: Secret, cause: str = "") -> None:
 def check_secrets(draft: Draft, specs: Iterable[WorkloadSpec]) -> None:
     """Refuses documents that name a secret which their tenant lacks, or put one in a command line."""
     for spec in specs:
-        if spec.secret_files and not spec.image:
-            raise BadInput(f"{spec.id}: secrets: only a container can have one as a file")
         if spec.secrets or spec.registry_login:
             _refuse_in_command_line(spec)
             _insist_on_secrets(draft, spec)

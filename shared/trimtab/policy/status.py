@@ -60,7 +60,9 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         given_up = outcome == "failed" or (degraded.hopeless and not way_back(view, workload))
         status, outcome = "degraded", "failed" if given_up else None
         reason = "; ".join(filter(None, (degraded.reason, reason)))
-    if workload.rolled_back:
+    if workload.rolled_back and status == "degraded":
+        reason, outcome = f"{reason}; {workload.rolled_back}", "failed"
+    elif workload.rolled_back:
         status, reason, outcome = (
             "rolled-back",
             "; ".join(filter(None, (workload.rolled_back, reason))),
@@ -183,7 +185,8 @@ def _judge(
         if not leaving:
             return "steady", "", "succeeded"
         return "converging", f"{leaving} more starting or stopping", None
-    return "converging", f"{current} of {desired} healthy", None
+    word = "up to date" if sum(a.healthy for a in holders) > current else "healthy"
+    return "converging", f"{current} of {desired} {word}", None
 
 
 def _count(replicas: list[Allocation]) -> str:

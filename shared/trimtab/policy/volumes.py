@@ -105,6 +105,7 @@ def delete_volume(draft: Draft, volume: Volume, cause: str = "") -> None:
         reason = f"{name} is no longer tied to {volume.node}"
         draft.write("delete", "done", reason, delete=[volume], cause=cause, source=volume.node)
     elif not volume.deleting:
+        draft.rely_on(view.nodes[volume.node])
         reason = f"an operator asked to delete the volume of {name}"
         draft.write(
             "delete", "running", reason, replace(volume, deleting=True), cause=cause, source=volume.node

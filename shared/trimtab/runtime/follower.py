@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # The last event before a silence can be lost too, and only asking Redis shows that.
 _POLL_S = 1.0
+# So long without catching up means that Redis is away.
+SILENT_S = 3 * _POLL_S
 _PAGE = 64
 
 
@@ -29,6 +31,8 @@ class Follower:
         self.wakers: set[asyncio.Event] = set()
         # When it last caught up, on the monotonic clock, and whether an attempt has failed since.
         self.current_at_s, self.failing = time.monotonic(), False
+        # Since when it has done so without a break.
+        self.steady_since_s = self.current_at_s
         self._ledger, self._bus = ledger, bus
         self._parts: list[codec.Event] = []
         self._behind = asyncio.Event()
@@ -75,6 +79,8 @@ class Follower:
                 self.view = View(await self._ledger.snapshot(with_counters=False))
                 self._wake()
             self._succeeded = self._begun
+            if self.failing or time.monotonic() - self.current_at_s > SILENT_S:
+                self.steady_since_s = time.monotonic()
             self.current_at_s, self.failing = time.monotonic(), False
 
     def _wake(self) -> None:
