@@ -91,15 +91,21 @@ services:
     volumes: [{type: volume, source: sentinel-3-data, target: /data, volume: {nocopy: true}}]
 
   nats:
-    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats.member.conf]
+    command: >-
+      sh /etc/trimtab/nats/watch.sh nats sh /etc/trimtab/nats/start-nats.sh
+      nats-server --config /etc/trimtab/nats/nats.member.conf
   nats-2:
     <<: *nats
-    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats-2.member.conf]
+    command: >-
+      sh /etc/trimtab/nats/watch.sh nats sh /etc/trimtab/nats/start-nats.sh
+      nats-server --config /etc/trimtab/nats/nats-2.member.conf
     ports: !override ["${TRIMTAB_BIND:-127.0.0.1}:${TRIMTAB_NATS_PORT_2:-4223}:4222"]
     volumes: [{type: volume, source: nats-2-data, target: /data, volume: {nocopy: true}}]
   nats-3:
     <<: *nats
-    command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats-3.member.conf]
+    command: >-
+      sh /etc/trimtab/nats/watch.sh nats sh /etc/trimtab/nats/start-nats.sh
+      nats-server --config /etc/trimtab/nats/nats-3.member.conf
     ports: !override ["${TRIMTAB_BIND:-127.0.0.1}:${TRIMTAB_NATS_PORT_3:-4224}:4222"]
     volumes: [{type: volume, source: nats-3-data, target: /data, volume: {nocopy: true}}]
 

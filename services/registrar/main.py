@@ -23,6 +23,7 @@ from .history import History
 from .liveness import Liveness
 from .publisher import Publisher
 from .revocations import Revocations
+from .stream_copies import StreamCopies
 from .teller import Teller
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ class Registrar:
                 self._record(),
                 self._teller.run(),
                 Revocations(runtime).run(),
+                StreamCopies(runtime).run(),
             )
 
     def _note_change(self, old: Record | None, new: Record | None) -> None:

@@ -1,8 +1,6 @@
 """Keeps the revocations in NATS's copy of the account equal to the ledger's, whatever NATS forgets."""
 
 import asyncio
-import base64
-import contextlib
 import json
 import logging
 import time
@@ -12,13 +10,14 @@ import nats.errors
 from nats.aio.client import Client
 
 from trimtab.bus import credentials
-from trimtab.bus.trust import read_ca, trusting
 from trimtab.model.errors import Unavailable
 from trimtab.model.records import NodeKey, Record, Revocation
 from trimtab.runtime.keys import ClusterKeys
 from trimtab.runtime.process import run_together, wait_for_event
 from trimtab.runtime.service import Runtime
-from trimtab.runtime.tls import ca_file
+
+from . import system_account
+from .system_account import PATIENCE_S
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,6 @@ _FAREWELL_S = 2.0
 # A node removed this recently may not have heard so from the previous leader.
 _RECENT_S = 60.0
 _RETRY_S = 0.25
-_PATIENCE_S = 2.0
 # A safety net: a deposed leader may have written last.
 _CHECK_AGAIN_S = 30.0
 
@@ -106,53 +104,32 @@ class Revocations:
             raise Unavailable(f"{url}: {str(error) or type(error).__name__}") from error
 
     async def _hang_up(self, url: str) -> None:
-        if (client := self._clients.pop(url, None)) and client.is_connected:
-            with contextlib.suppress(OSError, TimeoutError, nats.errors.Error):
-                await asyncio.wait_for(client.close(), _PATIENCE_S)
+        if client := self._clients.pop(url, None):
+            await system_account.hang_up(client)
 
     async def _connected(self, url: str) -> Client:
-        """As a user of the system account, whose key exists only in memory and for this connection."""
         if (client := self._clients.get(url)) and client.is_connected:
             return client
         client = self._clients[url] = Client()
-        seed, public_key = credentials.new_user_key()
-        jwt = credentials.user_jwt(self._runtime.keys.seed("system"), "registrar", public_key, {})
-        secure = url.lower().startswith("tls://")
-
-        async def note(error: Exception) -> None:
-            log.debug("system account: %r", error)
 
         async def lost() -> None:
             if self._clients.get(url) is client:
                 self._due[url].set()
 
-        await client.connect(
-            url,
-            name="registrar-revocations",
-            user_jwt_cb=jwt.encode,
-            signature_cb=lambda nonce: base64.b64encode(credentials.sign(seed, nonce.encode())),
-            tls=trusting(read_ca(ca_file(self._runtime.settings))) if secure else None,
-            allow_reconnect=False,
-            connect_timeout=int(_PATIENCE_S),
-            max_reconnect_attempts=1,
-            reconnect_time_wait=0,
-            ping_interval=int(_PATIENCE_S),
-            error_cb=note,
-            closed_cb=lost,
-        )
+        await system_account.connect(client, url, self._runtime, lost)
         return client
 
 
 async def _held(client: Client, keys: ClusterKeys) -> dict[str, int]:
     account = credentials.public_key_of(keys.seed("account"))
-    answer = await client.request(f"$SYS.REQ.ACCOUNT.{account}.CLAIMS.LOOKUP", b"", _PATIENCE_S)
+    answer = await client.request(f"$SYS.REQ.ACCOUNT.{account}.CLAIMS.LOOKUP", b"", PATIENCE_S)
     return dict(credentials.claims_of(answer.data.decode())["nats"].get("revocations", {}))
 
 
 async def _replace(client: Client, keys: ClusterKeys, wanted: Mapping[str, int]) -> None:
     account = keys.account_jwts[credentials.public_key_of(keys.seed("account"))]
     jwt = credentials.with_revocations(keys.seed("operator"), account, wanted)
-    answer = await client.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), _PATIENCE_S)
+    answer = await client.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode(), PATIENCE_S)
     if refusal := json.loads(answer.data).get("error"):
         raise Unavailable(f"NATS refused the account's new JWT: {refusal}")
     if await _held(client, keys) != wanted:

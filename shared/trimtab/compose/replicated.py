@@ -45,3 +45,4 @@ def cluster_nats(keys: ClusterKeys, folder: Path, tls: CertificateFiles) -> None
         others = [route for route in routes if route[0] != host]
         member = replication.nats_member_conf(keys, host, listen, others, tls, folder / "ca.pem")
         write_private(folder / f"{host}.member.conf", (folder / "nats.conf").read_text() + member)
+    write_private(folder / "start-nats.sh", (files(__package__) / "start-nats.sh").read_text())
