@@ -1,6 +1,5 @@
 """Doing each kind of fault to the testbed, and undoing it."""
 
-import contextlib
 import errno
 import itertools
 import os
@@ -16,7 +15,8 @@ from contextlib import ExitStack, contextmanager
 import psutil
 
 from . import engines, machines, tearing
-from .plan import BUSES, ENGINES, GROUPS, MACHINES, NODES, PRIMARY, REDISES
+from .plan import BUSES, ENGINES, GROUPS, MACHINES, NODES, PRIMARY, REDISES, STORAGE
+from .stream import stream_behind
 
 _RESYNC_WITHIN_S = 90
 # Past the 20 s for which the fault lasts.
@@ -103,9 +103,8 @@ def wipe_nats(testbed, target, _):
     with ExitStack() as stack:
         for name in _members(target):
             stack.enter_context(kill(testbed, name))
-            # One that was killed as it started may not have made it yet.
-            with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(testbed.nats_storage(name))
+            for folder in list(testbed.parts[name].folder.iterdir()):
+                shutil.rmtree(folder)
         yield
 
 
@@ -116,7 +115,7 @@ def tear(testbed, name, what):
         if name in NODES:
             torn = tearing.tear_node(folder, chance, what)
         elif name in BUSES:
-            torn = tearing.tear_nats(testbed.nats_storage(name), chance)
+            torn = tearing.tear_nats(folder, chance)
         else:
             torn = tearing.tear_redis(folder, chance)
         testbed.torn += torn
@@ -192,14 +191,12 @@ def _members(target):
     return GROUPS.get(target, [target])
 
 
-def _await_replicas(testbed):
+def _await(condition, what):
     deadline = time.monotonic() + _RESYNC_WITHIN_S
-    while not testbed.replication_is_whole():
+    while not condition():
         if time.monotonic() > deadline:
-            raise RuntimeError(f"Redis's replicas did not catch up in {_RESYNC_WITHIN_S}s")
+            raise RuntimeError(f"{what} did not catch up in {_RESYNC_WITHIN_S}s")
         time.sleep(0.5)
-    for name in REDISES:
-        testbed.parts[name].met_full_disk = False
 
 
 def inflict(testbed, faults, say):
@@ -210,7 +207,11 @@ def inflict(testbed, faults, say):
         for each in earlier:
             each.result()
         if PRIMARY in fault.claims:
-            _await_replicas(testbed)
+            _await(testbed.replication_is_whole, "Redis's replicas")
+            for name in REDISES:
+                testbed.parts[name].met_full_disk = False
+        if STORAGE in fault.claims:
+            _await(lambda: not stream_behind(testbed), "The stream's copies")
         target = testbed.primary() if fault.target == PRIMARY else fault.target
         say(f"{number:4} {fault}" + f" ({target})" * (target != fault.target))
         with _ACTIONS[fault.kind](testbed, target, fault.detail):

@@ -19,6 +19,8 @@ MACHINES = (*REDISES, *SENTINELS, *BUSES, *SERVICES, *NODES)
 
 # Whichever Redis leads when the fault begins.
 PRIMARY = "primary"
+# Claimed by a fault that damages it.
+STORAGE = "NATS's storage"
 GROUPS = {
     "all-nats": BUSES,
     "control-plane": (*REDISES, *SENTINELS, *BUSES, *SERVICES),
@@ -43,7 +45,7 @@ KINDS = {
     "freeze": (14, 3, 25, (*NODES * 6, "control-plane", "everything")),
 }
 # A part gets this long to come back, or it would seldom be at work when the next fault meets it.
-_REST_S, _REDIS_REST_S = 4, 12
+_REST_S, _RESTS_S = 4, {PRIMARY: 12, STORAGE: 12}
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Fault:
         parts = {PRIMARY if part in REDISES else part for part in GROUPS.get(self.target, [self.target])}
         if self.kind in ("reboot", "tear", "freeze"):
             parts |= {ENGINES[part] for part in parts if part in NODES}
+        if self.kind in ("wipe-nats", "tear") and not parts.isdisjoint(BUSES):
+            parts.add(STORAGE)
         return parts
 
 
@@ -102,7 +106,7 @@ def draw_faults(seed, count, every_s, only=None):
             if at_s == now_s or target in GROUPS:
                 now_s = at_s
                 for claim in claims:
-                    free_at[claim] = at_s + lasts_s + (_REDIS_REST_S if claim == PRIMARY else _REST_S)
+                    free_at[claim] = at_s + lasts_s + _RESTS_S.get(claim, _REST_S)
                 faults.append(Fault(at_s, kind, target, lasts_s, detail))
                 if kind == "freeze" and target in GROUPS:
                     # Or the few parts that are left would take all the faults meanwhile.

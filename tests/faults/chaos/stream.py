@@ -13,9 +13,8 @@ from .plan import BUSES
 _ANSWER_WITHIN_S = 3
 
 
-def stream_behind(testbed):
-    """Nothing, if the stream has the ledger's latest event, and every NATS server holds its copy."""
-    wanted = max((event["revision"] for event in testbed.apis[0].events(tail=1)["events"]), default=0)
+def stream_behind(testbed, wanted=0):
+    """Nothing, if the stream has reached that revision, and every NATS server holds its copy."""
     try:
         return asyncio.run(asyncio.wait_for(_look(testbed, wanted), _ANSWER_WITHIN_S))
     except (OSError, nats.errors.Error) as error:
@@ -34,5 +33,7 @@ async def _look(testbed, wanted):
     found = []
     if (held := OperationEvent.model_validate_json(last.data).revision) < wanted:
         found.append(f"the stream ends at revision {held} of {wanted}")
-    current = {info.cluster.leader, *(peer.name for peer in info.cluster.replicas or () if peer.current)}
+    # NATS calls a silent copy current for another 10 s.
+    heard = [peer for peer in info.cluster.replicas or () if (peer.active or 0) < 2 * 10**9]
+    current = {info.cluster.leader, *(peer.name for peer in heard if peer.current)}
     return found + [f"{name} has no current copy of the stream" for name in BUSES if name not in current]

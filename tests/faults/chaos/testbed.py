@@ -36,6 +36,7 @@ NODE_CPU = 1.0
 # What the product's watcher says.
 HANG_ENDED = "hangs; killing it"
 _WATCH = ["sh", str(files("trimtab.compose") / "watch.sh")]
+_START_NATS = ["sh", str(files("trimtab.compose") / "start-nats.sh")]
 _PORT = 7000
 _DISKS_MIB = dict.fromkeys((*REDISES, *NODES), 32) | dict.fromkeys(BUSES, 128)
 _START_WITHIN_S = 180
@@ -96,10 +97,12 @@ class Testbed:
         routes = {name: (ADDRESSES[name], NATS_ROUTE_PORT) for name in BUSES}
         for name, own in routes.items():
             others = [route for route in routes.values() if route != own]
-            text = nats_conf(keys, ADDRESSES[name], _PORT, self.nats_storage(name), tls)
+            text = nats_conf(keys, ADDRESSES[name], _PORT, self.folder / name, tls)
             text += f'http: "127.0.0.1:{NATS_MONITOR_PORT}"\n'
             text += replication.nats_member_conf(keys, name, own, others, tls, keys.ca_file)
-            self._add(name, [*_WATCH, "nats", "nats-server", "--config", self._write(name, text)])
+            self._add(
+                name, [*_WATCH, "nats", *_START_NATS, "nats-server", "--config", self._write(name, text)]
+            )
 
     def _start_services(self):
         settings = {
@@ -147,9 +150,6 @@ class Testbed:
     def new_boot(self, node):
         (file := self.folder / f"{node}.boot").write_text(f"{uuid.uuid4()}\n")
         return file
-
-    def nats_storage(self, name):
-        return self.folder / name / "storage"
 
     def _write(self, name, text):
         (self.folder / f"{name}.conf").write_text(text)

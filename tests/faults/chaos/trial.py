@@ -170,7 +170,8 @@ def _impaired(testbed):
             states = sorted(row["state"] for row in rows if row["name"] == service and not row["reason"])
             if states != (["serving", "serving"] if service == "api" else ["leading", "standby"]):
                 found.append(f"{api.url} has the {service} as {' and '.join(states) or 'silent'}")
-    return found or stream_behind(testbed)
+    latest = testbed.apis[0].events(tail=1)["events"]
+    return found or stream_behind(testbed, latest[-1]["revision"] if latest else 0)
 
 
 def _delete_everything(api):
