@@ -1,4 +1,7 @@
-"""A NATS server that has forgotten a stream gets its copy back, and subscribers keep their places."""
+"""A NATS server that has forgotten a stream gets its copy back, and subscribers keep their places.
+
+It waits for elections, so it runs only by name: `.venv/bin/pytest tests/faults/check_stream_copies.py`.
+"""
 
 import asyncio
 import contextlib
