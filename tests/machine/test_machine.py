@@ -149,7 +149,9 @@ def client(machine, site):
 def test_the_released_unit_sticks_and_the_manual_has_the_way_out(site):
     machine, old = site.machine, site.machine.unit(AGENT, "MainPID")
     machine.run(f"systemctl restart {AGENT}", check=False)
-    machine.wait(lambda: "219/CGROUP" in machine.run(f"journalctl -u {AGENT}"), "the unit to stick")
+    # Debian 13's systemd starts it even so.
+    if int(machine.run("systemctl --version").split()[1]) < 257:
+        machine.wait(lambda: "219/CGROUP" in machine.run(f"journalctl -u {AGENT}"), "the unit to stick")
 
     (way_out,) = manual.blocks(machine, manual.CURRENT, "If the agent fails with 219/CGROUP")
     manual.follow(machine, manual.CURRENT, way_out)
