@@ -143,6 +143,10 @@ class Node:
             await wait_for_event(self._offer_arrived, None)
             offered = self._offered
             assert offered
+            # Compared once here, so that each task finds the very spec that it has.
+            for key, known in self.assignment.templates.items() if self.assignment else ():
+                if offered.templates.get(key) == known:
+                    offered.templates[key] = known
             if offered != self.assignment:
                 await self._remember(offered)
             if not self.assignment or offered.heartbeat_s != self.assignment.heartbeat_s:

@@ -52,6 +52,7 @@ class Supervisor:
         self._tracing, self._starts, self._announce = tracing, starts, announce
         self._make_room, self._provisioner = make_room, provisioner
         self._saving = asyncio.Lock()
+        self._written_spec: tuple[WorkloadSpec | None, str] = None, "null"
         self._interrupted = asyncio.Event()
         self._suspending = False
         self._orders_changed, self._ready_changed = asyncio.Event(), asyncio.Event()
@@ -65,7 +66,8 @@ class Supervisor:
     async def assign(self, task: Task, spec: WorkloadSpec | None) -> None:
         """Follows the assignment: a stop, another spec, or a new id. A stop is never taken back."""
         record, before = self.record, self.record.task
-        task = task.model_copy(update={"stop": task.stop or before.stop})
+        if before.stop and not task.stop:
+            task = task.model_copy(update={"stop": True})
         changed = (task.stop, task.linger_s) != (before.stop, before.linger_s) or spec not in (
             None,
             record.spec,
@@ -331,7 +333,14 @@ class Supervisor:
 
     async def _save_in_turn(self) -> None:
         async with self._saving:
-            await asyncio.to_thread(self._write, self.record.model_dump_json(), self.record.finished)
+            await asyncio.to_thread(self._write, self._as_json(), self.record.finished)
+
+    def _as_json(self) -> str:
+        """The spec is most of the work, and seldom changes."""
+        spec = self.record.spec
+        if spec is not self._written_spec[0]:
+            self._written_spec = spec, spec.model_dump_json() if spec else "null"
+        return f'{self.record.model_dump_json(exclude={"spec"})[:-1]},"spec":{self._written_spec[1]}}}'
 
     def _write(self, text: str, durable: bool) -> None:
         self.home.mkdir(exist_ok=True)

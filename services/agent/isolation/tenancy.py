@@ -173,7 +173,7 @@ class Tenancy:
             return view
         own = self._shared_memory.of(tenant, user)
         # A mount or a volume there needs the real one.
-        if any(Path(path).is_relative_to(memory) for path in view.hidden + view.shown):
+        if any(f"{path}/".startswith(f"{memory}/") for path in view.hidden + view.shown):
             return replace(view, hidden=[*view.hidden, str(self._shared_memory.top)])
         return replace(view, shared_memory=own)
 
