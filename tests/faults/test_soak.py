@@ -35,7 +35,6 @@ NOTICED_BY = {
 
 # Other histories would seldom show it, and are not played.
 NEEDS_FAVOURITE = {
-    "secrets": ("web", "tried", "files", "logs"),
     "rerun": ("migrate", "train"),
     "after": ("app",),
     "highest-first": ("files", "store"),
@@ -44,10 +43,15 @@ NEEDS_FAVOURITE = {
 }
 
 
+def is_promising(guard, client):
+    if guard == "secrets":
+        # It takes a rollback while replicas still hold the old value, and a system workload's do longest.
+        return client.runs("logs") and client.often("set_secret", "roll_back")
+    return guard not in NEEDS_FAVOURITE or client.favourite in NEEDS_FAVOURITE[guard]
+
+
 def promising_seeds(guard):
-    wanted = NEEDS_FAVOURITE.get(guard)
-    seeds = (seed for seed in count() if not wanted or Client(Cluster(seed, None)).favourite in wanted)
-    return islice(seeds, 100)
+    return islice((seed for seed in count() if is_promising(guard, Client(Cluster(seed, None)))), 100)
 
 
 def soak(*options, **environment):

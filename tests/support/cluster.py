@@ -29,6 +29,15 @@ def is_alive(pid):
         return False
 
 
+def runs_its_command(pid):
+    """A replica's pid is reported while it is still the keeper's shell, or on its way through `env`."""
+    try:
+        words = set(psutil.Process(pid).cmdline())
+    except psutil.NoSuchProcess:
+        return False
+    return bool(words) and "trimtab-keeper" not in words and not {"-i", "-S"} <= words
+
+
 class Cluster:
     """As a context manager, it leaves no process behind, whatever state the test left it in."""
 
@@ -158,7 +167,7 @@ class Cluster:
 
         def settled():
             found = self.allocations(workload)
-            healthy = all(each["healthy"] and each["pid"] and is_alive(each["pid"]) for each in found)
+            healthy = all(each["healthy"] and each["pid"] and runs_its_command(each["pid"]) for each in found)
             return len(found) == count and healthy and all(map(where, found)) and found
 
         return self.wait(settled, f"{count} healthy replica(s) of {workload}", timeout_s)

@@ -55,6 +55,12 @@ class Client:
         }
         return {act: weight * self._chance.choice((0.01, 1, 1, 3)) for act, weight in acts.items()}
 
+    def runs(self, name):
+        return name in self._names
+
+    def often(self, *acts):
+        return all(self._acts[getattr(self, f"_{act}")] >= 1 for act in acts)
+
     def begin(self):
         def prepare(draft):
             tenants.apply_tenant(draft, TenantSpec(name="lab", limit={"cpu": 2.5}))
