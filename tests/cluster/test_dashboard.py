@@ -456,7 +456,7 @@ def test_everything_says_so_while_a_hung_registrar_hides_a_dead_node(operator, c
     with cluster.no_restarts():
         os.kill(registrar := cluster.pid("registrar"), signal.SIGSTOP)
         try:
-            [agent] = (each for each in cluster.processes() if "node-2" in each.cmdline())
+            [agent] = (each for each in cluster.processes() if "node-2" in (each.info["cmdline"] or ()))
             agent.kill()
             expect(operator.get_by_role("alert")).to_contain_text(blind, ignore_case=True)
             expect(operator.locator(".session .badge")).to_have_text("not live")

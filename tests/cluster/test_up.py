@@ -70,7 +70,9 @@ def test_ctrl_c_stops_everything_and_the_next_up_brings_it_back(cluster):
     names = {path.stem for path in cluster.folder.glob("run/*.pid")}
     assert names == {"redis", "nats", *CONTROL_PLANE, "node-1", "node-2"}
     keys, addresses = ClusterKeys.open(cluster.folder / "keys"), read_addresses(cluster.folder)
-    command_lines = " ".join(part for process in cluster.processes() for part in process.cmdline())
+    command_lines = " ".join(
+        part for process in cluster.processes() for part in process.info["cmdline"] or ()
+    )
     assert not any(
         secret in command_lines for secret in (keys.admin_token, keys.redis_password, "trimtab-join")
     )

@@ -219,7 +219,7 @@ class Cluster:
         """All that this cluster started: each works in a folder below the test's own."""
         return [
             process
-            for process in psutil.process_iter(["cwd"])
+            for process in psutil.process_iter(["cwd", "cmdline"])
             if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(below or self.root)
         ]
 
