@@ -150,11 +150,7 @@ class Cgroup:
                 self._write("memory", "memory.swap.max", 0)
 
     def _write(self, controller: str, name: str, value: object) -> None:
-        descriptor = os.open(f"{self.folders[controller]}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        try:
-            os.write(descriptor, str(value).encode())
-        finally:
-            os.close(descriptor)
+        Path(self.folders[controller], name).write_text(str(value))
 
     def oom_kills(self) -> int:
         name = "memory.oom_control" if self.version == 1 else "memory.events"

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-from pathlib import Path
 
 from trimtab.bus.trust import certificates_in, fingerprint, trusting
 from trimtab.model.errors import BadInput, Denied, Unavailable
@@ -25,10 +24,6 @@ class _NameTaken(Refused):
     pass
 
 
-def pinned_ca(folder: Folder) -> Path:
-    return folder.ca
-
-
 async def join(folder: Folder, token: JoinToken) -> None:
     """Keeps trying while the api is unreachable. Raises Denied if it refuses."""
     # Imported here because most runs of the agent never join, and memory counts on every node.
@@ -48,9 +43,9 @@ async def join(folder: Folder, token: JoinToken) -> None:
         folder.assignment.unlink(missing_ok=True)
         identity.accepted_at = 0.0
     if ca:
-        write_atomically(pinned_ca(folder), ca, durable=True)
+        write_atomically(folder.ca, ca, durable=True)
     else:
-        pinned_ca(folder).unlink(missing_ok=True)
+        folder.ca.unlink(missing_ok=True)
     write_atomically(folder.credentials, credentials_text(reply.jwt, identity.seed), durable=True)
     identity.ledger, identity.nats_urls = reply.ledger, reply.nats_urls
     folder.save_identity()

@@ -29,7 +29,7 @@ from trimtab.model.tokens import JoinToken
 from trimtab.runtime.process import run_together, wait_for_event
 
 from .execs import Execs
-from .join import join, pinned_ca
+from .join import join
 from .logs import TaskLog
 from .machine import address_towards
 from .node import Node
@@ -106,7 +106,7 @@ class Link:
     async def _converse(self) -> None:
         folder, bus = self._node.folder, self._bus
         urls = self._url.split(",") if self._url else folder.identity.nats_urls
-        ca = pinned_ca(folder)
+        ca = folder.ca
         await bus.connect(urls, folder.credentials, ca if ca.exists() else None)
         if self._finds_address:
             server = bus.client.connected_url

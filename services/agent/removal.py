@@ -11,7 +11,6 @@ from trimtab.bus.trust import read_ca, trusting
 from trimtab.model.errors import TrimtabError
 from trimtab.model.messages import Assignment, CollectionRules, Position, Removal
 
-from .join import pinned_ca
 from .node import Node
 
 log = logging.getLogger(__name__)
@@ -86,7 +85,7 @@ class RemovalCheck:
         return None if signed else "its answer is not this cluster's word on these credentials"
 
     def _trust(self, url: str) -> ssl.SSLContext | bool:
-        ca = pinned_ca(self._node.folder)
+        ca = self._node.folder.ca
         return False if url.startswith("http://") else trusting(read_ca(ca) if ca.exists() else None)
 
     def _farewell(self) -> Assignment:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from trimtab.bus.credential_files import is_seed, read_credentials
 from trimtab.bus.trust import holds_certificates
-from trimtab.local.folder import sync_folder
+from trimtab.local.folder import write_private
 from trimtab.model.errors import BadInput, Conflict, TrimtabError
 from trimtab.model.messages import Assignment, Task, TaskStatus
 from trimtab.model.records import FINISHED
@@ -123,16 +123,7 @@ class TaskRecord(Stored):
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    """Each file has one writer, so its draft needs no name of its own, which is slow to make."""
-    draft = f"{path}.new"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(text.encode())
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    os.replace(draft, path)
-    if durable:
-        sync_folder(path.parent)
+    write_private(path, text, durable=durable)
 
 
 def load(path: Path, model: type[S]) -> S | None:

@@ -52,7 +52,6 @@ class Supervisor:
         self._tracing, self._starts, self._announce = tracing, starts, announce
         self._make_room, self._provisioner = make_room, provisioner
         self._saving = asyncio.Lock()
-        self._written_spec: tuple[WorkloadSpec | None, str] = None, "null"
         self._interrupted = asyncio.Event()
         self._suspending = False
         self._orders_changed, self._ready_changed = asyncio.Event(), asyncio.Event()
@@ -333,14 +332,7 @@ class Supervisor:
 
     async def _save_in_turn(self) -> None:
         async with self._saving:
-            await asyncio.to_thread(self._write, self._as_json(), self.record.finished)
-
-    def _as_json(self) -> str:
-        """The spec is most of the work, and seldom changes."""
-        spec = self.record.spec
-        if spec is not self._written_spec[0]:
-            self._written_spec = spec, spec.model_dump_json() if spec else "null"
-        return f'{self.record.model_dump_json(exclude={"spec"})[:-1]},"spec":{self._written_spec[1]}}}'
+            await asyncio.to_thread(self._write, self.record.model_dump_json(), self.record.finished)
 
     def _write(self, text: str, durable: bool) -> None:
         self.home.mkdir(exist_ok=True)

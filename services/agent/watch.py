@@ -36,8 +36,11 @@ class _Checker:
         # What the latest check found wrong, or what kept the node from making it.
         self.trouble = ""
 
-    async def check(self, check: Check, started: Started) -> float:
-        """Returns how long to wait before the next."""
+    async def check(self, check: Check | None, started: Started) -> float | None:
+        """Returns how long to wait before the next. Without a check it passes, and there is no next."""
+        if check is None:
+            self.standing = Standing(passed=True)
+            return None
         record, began_s = self._record, uptime_s()
         try:
             error = await check_once(check, self._runner, record, self._own_listeners)
@@ -89,11 +92,7 @@ class Watch:
         while True:
             if check_of(record.spec) != check:
                 checker.standing, check = Standing(passed=checker.standing.passed), check_of(record.spec)
-            wait_s = None
-            if check is None:
-                checker.standing = Standing(passed=True)
-            else:
-                wait_s = await checker.check(check, self._started)
+            wait_s = await checker.check(check, self._started)
             standing = checker.standing
             run.passed, run.unhealthy = standing.passed, run.unhealthy or standing.unhealthy
             if run.unhealthy:
@@ -119,11 +118,7 @@ class Watch:
                 # A new check, or a new agent, goes on from the last verdict.
                 check, lapsed = record.spec.ready, unready and record.status.was_ready
                 checker.standing = Standing(healthy or lapsed, check.failures if check and lapsed else 0)
-            wait_s = None
-            if check is None:
-                checker.standing = Standing(passed=True)
-            else:
-                wait_s = await checker.check(check, self._started)
+            wait_s = await checker.check(check, self._started)
             standing = checker.standing
             if standing.unhealthy:
                 if not unready or (standing.unhealthy != verdict and self._age_s >= self._tell_at_s):

@@ -12,24 +12,13 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium
 from tests.support.cluster import Cluster, sleeper
 from tests.support.joiner import Joiner
-from tests.support.network import loopback_alone
 from trimtab.client import Client
 from trimtab.local.folder import read_access
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 JAEGER = "http://127.0.0.1:16686"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    # Chromium drops its requests whenever an interface appears, as one does with each container.
-    with loopback_alone(), chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -10,22 +10,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium
 from tests.support.cluster import Cluster
-from tests.support.network import loopback_alone
 from trimtab.client import Client
 from trimtab.local.folder import read_access
 
 QUICKLY = {"update": {"min_healthy": "0s"}}
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.1; done; rm go"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with loopback_alone(), chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ It starts four clusters on an emulated processor, which is too slow for `./run t
 import pytest
 
 from tests.machine import manual
-from tests.machine.machine import Machine
 from tests.machine.work import (
     SLICE,
     add_image,
@@ -24,14 +23,6 @@ from tests.machine.work import (
 )
 
 pytestmark = pytest.mark.timeout(3600)
-
-
-@pytest.fixture(scope="module")
-def machine(tmp_path_factory):
-    with Machine(tmp_path_factory.mktemp("machine")) as machine:
-        machine.boot()
-        machine.copy_checkout(manual.CURRENT)
-        yield machine
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ import re
 import pytest
 
 from tests.machine import manual
-from tests.machine.machine import Machine
 from tests.machine.work import (
     SLICE,
     add_image,
@@ -124,14 +123,6 @@ class Site:
             f"find /sys/fs/cgroup/system.slice/{AGENT}.service -name cgroup.procs | xargs cat"
         )
         assert left.split() == [self.machine.unit(AGENT, "MainPID")], self.machine.describe()
-
-
-@pytest.fixture(scope="module")
-def machine(tmp_path_factory):
-    with Machine(tmp_path_factory.mktemp("machine")) as machine:
-        machine.boot()
-        machine.copy_checkout(manual.CURRENT)
-        yield machine
 
 
 @pytest.fixture(scope="module")
