@@ -13,6 +13,7 @@ from trimtab.model.settings import RebalancerSettings
 from trimtab.model.units import in_units, to_units
 from trimtab.placement.fit import Fit, Need, cargo_of
 from trimtab.placement.fleet import Fleet, Ints, Mask
+from trimtab.placement.packing import Size, Space, size_of
 from trimtab.placement.prospects import is_outdated
 from trimtab.queries.mobility import why_data_holds_it
 from trimtab.queries.transfers import holds_data
@@ -20,7 +21,6 @@ from trimtab.queries.volumes import pins
 
 from ..usage import Usages
 from . import data, members
-from .packing import Size, Space, size_of
 
 # Repacking is worth it only if each further node that it frees costs at most this many nodes' moves.
 _NODES_OF_MOVES_PER_NODE = 20

@@ -14,6 +14,7 @@ from trimtab.model.records import Allocation, Pool, Workload, replace
 from trimtab.model.units import in_units, to_units
 from trimtab.placement.fit import Cargo, Fit, Need, cargo_of
 from trimtab.placement.fleet import Fleet
+from trimtab.placement.packing import Size, Space, size_of
 from trimtab.placement.prospects import is_outdated
 from trimtab.queries import proxies, trust
 from trimtab.queries.shares import TenantTotals
@@ -22,7 +23,6 @@ from trimtab.queries.volumes import pinned_to
 from trimtab.queries.waiting import held_back, occupied_slots
 
 from . import data, members
-from .packing import Size, Space, size_of
 
 Zones = tuple[str | None, ...]
 

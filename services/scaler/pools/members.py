@@ -8,9 +8,8 @@ from trimtab.model.records import Allocation, Machine, Pool
 from trimtab.model.traffic import EDGE
 from trimtab.model.units import in_units
 from trimtab.placement.fit import Fit, Need
+from trimtab.placement.packing import Size
 from trimtab.placement.prospects import Prospects, prospect_name, zones_of
-
-from .packing import Size
 
 
 def staying(view: View, pool: Pool) -> list[Machine]:

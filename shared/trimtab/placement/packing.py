@@ -7,7 +7,8 @@ import numpy as np
 from trimtab.model.records import Workload
 from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.model.units import in_units
-from trimtab.placement.fleet import Floats, Ints
+
+from .fleet import Floats, Ints
 
 # Scores shapes, given the room left in the bin and a weight for each dimension, all in fractions of a bin.
 Rule = Callable[[Floats, Floats, Floats], Floats]
