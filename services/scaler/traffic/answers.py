@@ -52,12 +52,14 @@ class Record:
 class Answers:
     def __init__(self) -> None:
         self._records: dict[str, Record] = {}
+        self._second = 0
 
     def of(self, workload: Workload) -> Record | None:
         return self._records.get(workload.uid)
 
     def learn(self, view: View, sample: TrafficSample) -> list[Workload]:
         """Returns the workloads that had requests. Only an edge has any to report."""
+        self._follow_the_clock(int(sample.at))
         node = view.nodes.get(sample.node)
         asked = []
         for name, flow in sample.traffic.workloads.items() if node and EDGE in node.features else ():
@@ -65,6 +67,16 @@ class Answers:
                 self._count(view, workload, flow, sample.at)
                 asked.append(workload)
         return asked
+
+    def _follow_the_clock(self, second: int) -> None:
+        """If it was set back, answers from before that would pass for the latest."""
+        if (back := self._second - second) > 0:
+            for record in self._records.values():
+                record.asked_at -= back
+                for replica in record.replicas.values():
+                    earlier = ((then - back, tally) for then, tally in replica.lately)
+                    replica.lately = deque(earlier, maxlen=_SECONDS_KEPT)
+        self._second = second
 
     def _count(self, view: View, workload: Workload, flow: Flow, at: float) -> None:
         record = self._records.setdefault(workload.uid, Record(at))

@@ -53,7 +53,9 @@ def _baseline(old: Sequence[Replica], limit: float) -> Tally:
     candidates = [same_period, *latest]
     worst = max(candidates, key=lambda tally: (tally.excess_over(limit), tally.requests))
     if worst.excess_over(limit) >= _SIGN_OF_AN_OUTAGE:
-        return worst
+        # A long partial outage has more evidence than the total one that it has just become.
+        worse = (tally for tally in candidates if tally.surely_above(worst.rate))
+        return max(worse, key=lambda tally: tally.excess_over(worst.rate), default=worst)
     return max(candidates, key=lambda tally: tally.requests)
 
 

@@ -164,6 +164,23 @@ def test_a_version_that_fails_a_shade_more_than_the_old_one_is_not_watched_for_l
     assert (world.commands(), world.status().outcome) == (["v2"], "succeeded")
 
 
+def test_an_outage_that_worsens_during_a_rollout_is_not_blamed():
+    world = serving()
+    world.serve(30, lambda _: 25)
+    roll_to(world, "v2", update={"min_healthy": "3s"})
+    until_over(world, lambda _: 50)
+    assert (world.commands(), world.status().outcome) == (["v2"], "succeeded")
+
+
+def test_good_answers_from_before_the_clock_was_set_back_do_not_pass_for_the_latest():
+    world = serving()
+    world.now -= 20
+    world.serve(3, lambda _: 50)
+    roll_to(world, "v2", update={"min_healthy": "0s"})
+    until_over(world, lambda _: 50)
+    assert (world.commands(), world.status().outcome) == (["v2"], "succeeded")
+
+
 def test_an_old_version_that_fails_a_little_excuses_no_more_than_that():
     world = serving()
     world.serve(30, lambda _: 5)
