@@ -13,7 +13,7 @@ from msgspec.json import Decoder
 from trimtab.ledger import codec, journal
 from trimtab.ledger.in_redis import RedisLedger
 from trimtab.ledger.transaction import Entry
-from trimtab.model.api.listings import EventReach
+from trimtab.model.api.events import EventReach
 from trimtab.model.messages import OperationEvent
 from trimtab.model.records import Node, Run, Token
 from trimtab.model.records.base import is_of_a_run

@@ -8,7 +8,8 @@ from typing import TypeVar, cast
 from trimtab.changes.node_silence import is_silent
 from trimtab.ledger.view import View
 from trimtab.model.actors import Origin
-from trimtab.model.api.listings import AllocationRow, NodeRow, OperationRow, OriginRow, RunRow, WorkloadRow
+from trimtab.model.api.listings import AllocationRow, NodeRow, OperationRow, OriginRow, WorkloadRow
+from trimtab.model.api.runs import RunRow
 from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload, trace_id
 from trimtab.model.units import Amounts, from_units, in_units

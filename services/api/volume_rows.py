@@ -1,7 +1,7 @@
 """Volumes, their copies, backups and transfers, as the rows that users see."""
 
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import BackupRow, BackupState, ReplicaAfter, TransferRow, VolumeRow
+from trimtab.model.api.volumes import BackupRow, BackupState, ReplicaAfter, TransferRow, VolumeRow
 from trimtab.model.records import Backups, SetAside, Transfer, Volume, Workload
 from trimtab.queries.backups import is_overdue, next_try_at
 from trimtab.queries.numbering import wants_slot

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trimtab.documents.reading import Document
-from trimtab.model.api.listings import FieldChange
+from trimtab.model.api.versions import FieldChange
 from trimtab.model.spec.tenant import TenantSpec
 from trimtab.model.spec.workload import WorkloadSpec
 

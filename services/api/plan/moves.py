@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.listings import CarryForecast, MovePreview, PlannedMove
+from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove
 from trimtab.model.names import natural_order
 from trimtab.model.records import Operation, Record, Transfer, Volume
 from trimtab.model.settings import Settings

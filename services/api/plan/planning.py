@@ -7,7 +7,8 @@ from trimtab.changes.versions import Applied
 from trimtab.documents.reading import Document
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import FieldChange, Landing, NewNode, Plan, PlannedDocument, Victim
+from trimtab.model.api.plans import Landing, NewNode, Plan, PlannedDocument, Victim
+from trimtab.model.api.versions import FieldChange
 from trimtab.model.names import lineage, natural_order
 from trimtab.model.reasons import Why
 from trimtab.model.records import Operation, Pool, Record, Tenant, Workload

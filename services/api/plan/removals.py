@@ -2,7 +2,7 @@
 
 from trimtab.changes.ownership import Ownable
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import PlannedDocument
+from trimtab.model.api.plans import PlannedDocument
 from trimtab.model.records import Pool, Tenant, Workload
 
 

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query
 
 from trimtab.changes import intents
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.listings import LogPage, OperationRow
+from trimtab.model.api.listings import OperationRow
+from trimtab.model.api.log_pages import LogPage
 from trimtab.model.errors import Conflict, NotFound, Unavailable
 from trimtab.model.messages import LogsReply, LogsRequest
 from trimtab.model.records import Allocation, Operation

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from trimtab.changes import intents
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import Collection, CollectionPreview
+from trimtab.model.api.collection import Collection, CollectionPreview
 from trimtab.model.errors import BadInput, NotFound
 from trimtab.model.messages import PressureReply
 from trimtab.model.reasons import Why

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import EventPage
+from trimtab.model.api.events import EventPage
 from trimtab.model.errors import BadInput, Denied, NotFound, suggestion
 from trimtab.queries.lookup import run_meant
 

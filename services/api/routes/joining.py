@@ -9,7 +9,7 @@ from trimtab.bus.credentials import claims_of
 from trimtab.changes import intents, machine_tokens
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import NewJoinToken
+from trimtab.model.api.tokens import NewJoinToken
 from trimtab.model.errors import Conflict, Unavailable
 from trimtab.model.hosts import host_and_port, is_wildcard
 from trimtab.model.messages import JoinReply, JoinRequest

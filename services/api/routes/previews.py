@@ -9,7 +9,7 @@ from typing import TypeVar
 from fastapi import APIRouter
 
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.listings import MovePreview, Plan
+from trimtab.model.api.plans import MovePreview, Plan
 
 from ..admission.submission import TheSubmission
 from ..cluster import Cluster, TheCluster

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from trimtab.changes import intents
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import Condition, MoveRow, Rebalanced, RebalancingState
+from trimtab.model.api.rebalancing import Condition, MoveRow, Rebalanced, RebalancingState
 from trimtab.model.errors import Unavailable
 from trimtab.model.reasons import Why
 from trimtab.model.records import Flag, Proposal

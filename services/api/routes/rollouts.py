@@ -12,7 +12,8 @@ from pydantic.json_schema import SkipJsonSchema
 from trimtab.changes import versions
 from trimtab.changes.secrets import check_secrets
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.listings import VersionRow, WorkloadRow
+from trimtab.model.api.listings import WorkloadRow
+from trimtab.model.api.versions import VersionRow
 from trimtab.model.errors import Conflict
 from trimtab.model.records import Workload
 from trimtab.model.strict import Strict

@@ -12,7 +12,7 @@ from pydantic import Field, StrictStr
 from trimtab.changes import runs
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import Dispatched, RunRow, ScheduleRow
+from trimtab.model.api.runs import Dispatched, RunRow, ScheduleRow
 from trimtab.model.errors import BadInput, Denied, NotFound, reported_as
 from trimtab.model.reasons import Why
 from trimtab.model.records import Run, RunState, Workload

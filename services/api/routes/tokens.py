@@ -9,7 +9,7 @@ from pydantic import Field
 from trimtab.changes import intents, runs
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import NewToken, TokenRow
+from trimtab.model.api.tokens import NewToken, TokenRow
 from trimtab.model.errors import BadInput, Conflict
 from trimtab.model.names import DottedName, TenantPath
 from trimtab.model.reasons import Why

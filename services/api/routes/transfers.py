@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 from trimtab.changes import lifecycle, transfers
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import BackupRow, OperationRow
+from trimtab.model.api.listings import OperationRow
+from trimtab.model.api.volumes import BackupRow
 from trimtab.model.errors import BadInput, Conflict, Denied, NotFound
 from trimtab.model.names import DottedName, first_few, natural_order
 from trimtab.model.reasons import DataWhy

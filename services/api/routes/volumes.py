@@ -9,7 +9,7 @@ from trimtab.changes.transfers import discard
 from trimtab.changes.volumes import delete_volume
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.api.listings import VolumeRow
+from trimtab.model.api.volumes import VolumeRow
 from trimtab.model.errors import BadInput, NotFound, suggestion
 from trimtab.model.names import natural_order
 from trimtab.model.reasons import DataWhy

@@ -4,7 +4,8 @@ from fastapi import APIRouter
 
 from trimtab.changes import intents, ownership
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.listings import Applied, Deleted, WorkloadRow
+from trimtab.model.api.listings import WorkloadRow
+from trimtab.model.api.versions import Applied, Deleted
 from trimtab.model.records import Tenant, Workload, trace_id
 
 from ..admission.deletion import delete_documents

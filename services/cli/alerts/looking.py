@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab.client import Client
-from trimtab.model.api.listings import VolumeRow
+from trimtab.model.api.volumes import VolumeRow
 from trimtab.model.errors import TrimtabError
 
 from .memory import Kind, Trouble

@@ -14,7 +14,7 @@ import typer
 
 from trimtab.client import Client, fetch_ca, logins
 from trimtab.client.transport import checked_url
-from trimtab.model.api.listings import TokenRow
+from trimtab.model.api.tokens import TokenRow
 from trimtab.model.errors import BadInput
 from trimtab.model.hosts import is_loopback
 from trimtab.system import tls_trust

@@ -8,7 +8,7 @@ import typer
 
 from trimtab.client import Client
 from trimtab.model.actors import attribution
-from trimtab.model.api.listings import EventReach
+from trimtab.model.api.events import EventReach
 from trimtab.model.errors import BadInput
 
 from ..progress import poll

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trimtab.client import Client
-from trimtab.model.api.listings import RebalancingState
+from trimtab.model.api.rebalancing import RebalancingState
 from trimtab.model.errors import BadInput, TrimtabError
 
 from ..terminal.output import Format, FormatOption, complain, count_of, moment, say_json

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from trimtab.model.api.listings import FieldChange, Plan, PlannedDocument
+from trimtab.model.api.plans import Plan, PlannedDocument
+from trimtab.model.api.versions import FieldChange
 
 from ..terminal.moves import describe_move
 from ..terminal.output import Format, FormatOption, count_of, document_name, say, say_json, short_name

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from trimtab.client import Client
-from trimtab.model.api.listings import Rebalanced
+from trimtab.model.api.rebalancing import Rebalanced
 from trimtab.model.errors import BadInput, TrimtabError
 
 from ..terminal.output import Format, FormatOption, count_of, say, say_columns, say_json, short_name

@@ -7,7 +7,8 @@ import typer
 
 from trimtab.client import Client
 from trimtab.model.actors import attribution
-from trimtab.model.api.listings import VersionRow, WorkloadRow
+from trimtab.model.api.listings import WorkloadRow
+from trimtab.model.api.versions import VersionRow
 
 from ..progress import TimeoutOption, WaitOption, timeout_of, wait_for
 from ..terminal.output import Format, FormatOption, moment, say, say_columns, say_json, short_name

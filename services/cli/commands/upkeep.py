@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from trimtab.client import Client
-from trimtab.model.api.listings import AllocationRow, CollectionPreview
+from trimtab.model.api.collection import CollectionPreview
+from trimtab.model.api.listings import AllocationRow
 from trimtab.model.errors import BadInput, TrimtabError
 from trimtab.model.units import format_size
 

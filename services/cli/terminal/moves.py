@@ -1,6 +1,6 @@
 """The moves that a plan or a dry run foresees, in words."""
 
-from trimtab.model.api.listings import CarryForecast, MovePreview, PlannedMove
+from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove
 
 from .output import length_of, rounded_size, say, slot_name
 

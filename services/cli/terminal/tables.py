@@ -12,11 +12,11 @@ from trimtab.model.api.listings import (
     OperationRow,
     PoolRow,
     RouteRow,
-    RunRow,
     ServiceRow,
     TenantRow,
     WorkloadRow,
 )
+from trimtab.model.api.runs import RunRow
 from trimtab.model.hosts import host_and_port
 from trimtab.model.secrets import SecretRow
 

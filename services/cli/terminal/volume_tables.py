@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trimtab.model.api.listings import BackupRow, TransferRow, VolumeRow
+from trimtab.model.api.volumes import BackupRow, TransferRow, VolumeRow
 
 from .output import age, complain, moment, rounded_size, say_columns, say_table, short_ids, short_name
 

@@ -4,56 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..documents.folders import read_paths
+from ..model.api.collection import Collection, CollectionPreview, Verdict
+from ..model.api.events import EventPage
 from ..model.api.explanations import Explanation, Top
 from ..model.api.findings import Checkup, Finding
 from ..model.api.listings import (
     AllocationRow,
-    Applied,
     AuditReport,
-    BackupRow,
-    BackupState,
-    CarryForecast,
-    Collection,
-    CollectionPreview,
-    Condition,
-    Deleted,
-    Dispatched,
     EndpointRow,
-    EventPage,
-    FieldChange,
-    Landing,
     LimitAbove,
-    LogPage,
-    MovePreview,
-    MoveRow,
-    NewNode,
-    NewToken,
     NodeRow,
     OperationRow,
     Outage,
+    PoolRow,
+    RemovedTenant,
+    RouteRow,
+    ServiceRow,
+    TenantRow,
+    WorkloadRow,
+)
+from ..model.api.log_pages import AccessLogPage, LogBlock, LogLines, LogPage
+from ..model.api.plans import (
+    CarryForecast,
+    Landing,
+    MovePreview,
+    NewNode,
     Plan,
     PlannedDocument,
     PlannedMove,
-    PoolRow,
-    Rebalanced,
-    RebalancingState,
-    RemovedTenant,
-    ReplicaAfter,
-    RouteRow,
-    RunRow,
-    ScheduleRow,
-    ServiceRow,
-    TenantRow,
-    TokenRow,
-    TransferRow,
-    Verdict,
-    VersionRow,
     Victim,
-    VolumeRow,
-    WorkloadRow,
 )
-from ..model.api.log_pages import AccessLogPage, LogBlock, LogLines
+from ..model.api.rebalancing import Condition, MoveRow, Rebalanced, RebalancingState
+from ..model.api.runs import Dispatched, RunRow, ScheduleRow
+from ..model.api.tokens import NewToken, TokenRow
 from ..model.api.usage import Mark, UsageHistory, UsageSeries
+from ..model.api.versions import Applied, Deleted, FieldChange, VersionRow
+from ..model.api.volumes import BackupRow, BackupState, ReplicaAfter, TransferRow, VolumeRow
 from ..model.errors import BadInput, Conflict, Denied, NotFound, QueueFull, TrimtabError, Unavailable
 from ..model.secrets import SecretChange, SecretRow
 from .ca import fetch_ca

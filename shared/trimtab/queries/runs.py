@@ -4,7 +4,7 @@ from itertools import islice
 from typing import cast
 
 from ..ledger.view import View
-from ..model.api.listings import RunRow
+from ..model.api.runs import RunRow
 from ..model.records import Allocation, Job, Run, Workload, trace_id
 
 

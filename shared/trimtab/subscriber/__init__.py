@@ -1,7 +1,7 @@
 """Users' own services, which handle the cluster's events and offers. See docs/guides/subscribers.md."""
 
 from ..model.api.frameworks import Task
-from ..model.api.listings import RunRow
+from ..model.api.runs import RunRow
 from ..model.messages import NodeStats, OperationEvent
 from .context import Context
 from .definition import Subscriber

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from pydantic import ValidationError
 
 from ..model.api.frameworks import Enrolment
-from ..model.api.listings import RunRow
+from ..model.api.runs import RunRow
 from ..model.api.subscriptions import Pattern
 from ..model.errors import BadInput, reported_as
 from ..model.messages import NodeStats, OperationEvent

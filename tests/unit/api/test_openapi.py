@@ -69,7 +69,7 @@ def test_every_route_has_a_title_a_role_and_the_real_errors(operations):
 
 
 def methods():
-    return {name: method for name, method in vars(Client).items() if callable(method) and name[0] != "_"}
+    return {name: method for name, method in inspect.getmembers(Client, callable) if name[0] != "_"}
 
 
 def test_the_client_makes_every_request_that_is_for_users(operations, monkeypatch):

@@ -64,3 +64,10 @@ class AccessLogPage(TypedDict):
     cursor: str
     # There is more to read at once.
     more: bool
+
+
+class LogPage(TypedDict):
+    text: str
+    cursor: int
+    # There is more to read at once.
+    more: bool

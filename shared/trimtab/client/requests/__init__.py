@@ -1,0 +1,1 @@
+"""The methods of `Client`, one for each request of the api, in a file for each subject."""
