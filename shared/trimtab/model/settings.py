@@ -158,6 +158,25 @@ class RebalancerSettings(Strict):
     )
 
 
+class RightsizeSettings(Strict):
+    window: Annotated[Duration, Field(ge=5, le=90 * 86400)] = _setting(
+        14 * 86400.0, "How much usage a booking is learnt from. The other spans of learning are parts of it."
+    )
+    shrink_after: Period | None = _setting(
+        None, "How much usage must be known before a booking shrinks. Default: 1/14 of the window, a day."
+    )
+
+    @model_validator(mode="after")
+    def _within_the_window(self) -> Self:
+        if self.shrink_after_s > self.window:
+            raise ValueError("shrink_after must not be longer than window")
+        return self
+
+    @property
+    def shrink_after_s(self) -> float:
+        return self.shrink_after or self.window / 14
+
+
 class DiscoverySettings(Strict):
     forget_after: Duration = _setting(
         2.0, "How long a replica with ports keeps running after its removal from service discovery."
@@ -353,6 +372,7 @@ class Settings(Strict):
     scaler: ScalerSettings = ScalerSettings()
     allocator: AllocatorSettings = AllocatorSettings()
     rebalancer: RebalancerSettings = RebalancerSettings()
+    rightsize: RightsizeSettings = RightsizeSettings()
     discovery: DiscoverySettings = DiscoverySettings()
     edge: EdgeSettings = EdgeSettings()
     evictor: EvictorSettings = EvictorSettings()

@@ -1,1 +1,1 @@
-"""The history of usage as Redis holds it, beside the ledger, and how to read it. The recorder writes it."""
+"""The history of usage as the recorder keeps it in Redis, how to read it, and the sizes learnt from it."""

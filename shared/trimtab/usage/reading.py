@@ -11,7 +11,7 @@ from ..model.api.usage import UsageHistory, UsageKind, UsageSeries, Values
 from ..model.names import natural_order
 from ..model.settings import HistorySettings
 from . import notes
-from .frames import COLUMNS, COUNTS, MEASURED, Frame, part_of, series_id
+from .frames import COLUMNS, COUNTS, MEASURED, Frame, Ids, part_of, series_id
 from .layout import DIRECTORY, INDEX, Listed, Plane, marks_key, shard_of
 
 MOST_POINTS, MOST_MARKS = 720, 1000
@@ -28,10 +28,20 @@ class UsageReader:
             return Listed.all_in(await redis.hgetall(INDEX))
 
     async def frame(self, listed: Listed) -> Frame:
+        return await self._parts(listed, range(listed.parts))
+
+    async def frame_of(self, listed: Listed, series: Ids) -> Frame:
+        """Only those series, for which only their parts are read."""
+        numbers = sorted({part_of(each, listed.parts) for each in series.tolist()})
+        frame = await self._parts(listed, numbers)
+        kept = np.isin(frame.ids, series, assume_unique=True)
+        return Frame(frame.ids[kept], frame.rows[kept])
+
+    async def _parts(self, listed: Listed, numbers: Sequence[int]) -> Frame:
         parts: list[bytes | None] = []
         async with self._primary.reached() as redis:
-            for first in range(0, listed.parts, PARTS_AT_ONCE):
-                parts += await redis.hmget(listed.key, range(first, min(first + PARTS_AT_ONCE, listed.parts)))
+            for first in range(0, len(numbers), PARTS_AT_ONCE):
+                parts += await redis.hmget(listed.key, numbers[first : first + PARTS_AT_ONCE])
         return Frame.load(parts)
 
     async def frames(self, listed: Sequence[Listed], step_s: int) -> AsyncIterator[tuple[int, Frame]]:
