@@ -1,4 +1,4 @@
-"""Room that is held for a waiting replica while others leave it, by preemption or by ending."""
+"""Room that is held for a waiting replica while others leave it, by moving, by preemption or by ending."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _NODES_CHECKED = 20
 
 def is_leaving(view: View, allocation: Allocation) -> bool:
     operation = view.operation_about(allocation.id)
-    return allocation.state == "stopping" or (operation is not None and operation.kind == "preempt")
+    return allocation.state == "stopping" or (operation is not None and operation.beneficiary is not None)
 
 
 def _will_end(view: View, allocation: Allocation) -> bool:

@@ -5,6 +5,7 @@ A gang never holds part of its room, so two gangs cannot each wait for what the 
 
 from trimtab.changes.gangs import Seat, Seating, Way, free_seat, seat
 from trimtab.changes.policy import Agenda
+from trimtab.changes.room import MovesFirst
 from trimtab.changes.volumes import pin
 from trimtab.ledger.draft import Draft
 from trimtab.model.hosts import host_and_port
@@ -20,7 +21,7 @@ from trimtab.queries.waiting import held_back, occupied_slots
 from . import claims
 
 
-def place(draft: Draft, workload: Workload, settings: Settings, agenda: Agenda) -> bool:
+def place(draft: Draft, workload: Workload, settings: Settings, agenda: Agenda, moves: MovesFirst) -> bool:
     """Whether its tenant's turn was used."""
     view, name = draft.view, workload.workload_id
     members = sorted(
@@ -44,8 +45,9 @@ def place(draft: Draft, workload: Workload, settings: Settings, agenda: Agenda) 
     if seating.refusal.code != Why.never_fits.code and not view.emergency:
         ways = _ways_to_make_room(draft, workload, members, settings, agenda)
         if ways and not (made := seat(draft, workload, members, [free, *ways])).refusal:
-            _claim(draft, members, made.seats)
-            return True
+            if not (any(each.victims for each in made.seats) and moves.waits(draft, workload, members[0])):
+                _claim(draft, members, made.seats)
+                return True
     _wait(draft, members, _refusals(seating, len(members)), agenda)
     return False
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trimtab.changes.policy import Agenda
+from trimtab.changes.room import MovesFirst
 from trimtab.changes.volumes import pin
 from trimtab.ledger.draft import Draft
 from trimtab.model.reasons import Reason, Why
@@ -40,8 +41,11 @@ class _Streak:
 class Placer:
     """For one pass. What was refused once in it would be refused again, and is not tried."""
 
-    def __init__(self, draft: Draft, settings: Settings, agenda: Agenda, turns: Turns) -> None:
+    def __init__(self, draft: Draft, settings: Settings, agenda: Agenda, turns: Turns, moves: MovesFirst) -> None:
         self._draft, self._settings, self._agenda, self._turns = draft, settings, agenda, turns
+        self._moves = moves
+        # By uid and version, what preempts without a further search for moves.
+        self._preempting: set[tuple[str, int]] = set()
         self._occupied: dict[str, set[str]] = {}
         self._refusals: dict[tuple[str, int, str | None], Reason] = {}
         self._streak = _Streak()
@@ -120,7 +124,7 @@ class Placer:
         if self._not_yet_open or workload.uid in self._gangs_tried:
             return False
         self._gangs_tried.add(workload.uid)
-        return gangs.place(self._draft, workload, self._settings, self._agenda)
+        return gangs.place(self._draft, workload, self._settings, self._agenda, self._moves)
 
     def _place_in_streak(self, workload: Workload, allocation: Allocation) -> bool:
         """Like replicas that come one after another share one ranking of the fleet."""
@@ -181,6 +185,11 @@ class Placer:
         if pool_will_grow(draft.view, fit):
             return False
         if seat := claims.seat_by_preemption(fit, allocation):
+            like = allocation.uid, allocation.version
+            if seat.victims and like not in self._preempting:
+                if self._moves.waits(draft, fit.need.workload, allocation):
+                    return False
+                self._preempting.add(like)
             draft.cut()
             claims.claim(draft, allocation, seat, Why.preempting(node=seat.node, count=len(seat.victims)))
             draft.cut()

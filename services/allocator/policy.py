@@ -5,6 +5,7 @@ from functools import partial
 
 from trimtab.changes.limits import lower_allowances
 from trimtab.changes.policy import News, Policy
+from trimtab.changes.room import MovesFirst
 from trimtab.changes.tenants import known_tenants
 from trimtab.changes.volumes import pin
 from trimtab.ledger.draft import Draft
@@ -17,6 +18,7 @@ from trimtab.model.records import (
     Node,
     Offer,
     OfWorkload,
+    Operation,
     Pool,
     Record,
     SetAside,
@@ -49,6 +51,7 @@ class Allocator(Policy):
         self._in_line: set[str] = set()
         self._deferred = False
         self._turns, self._offering = Turns(), Offering(settings.allocator, self.agenda)
+        self._moves = MovesFirst(settings, self.agenda)
 
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
@@ -88,7 +91,7 @@ class Allocator(Policy):
 
     def _take_turns(self, draft: Draft, workloads: list[Workload]) -> None:
         """The most deserving tenant gets one replica placed, or one offer, again and again."""
-        view, placer = draft.view, Placer(draft, self.settings, self.agenda, self._turns)
+        view, placer = draft.view, Placer(draft, self.settings, self.agenda, self._turns, self._moves)
         for workload in [w for w in workloads if w.spec.on_every_node]:
             for allocation in [a for a in view.waiting_of[workload.workload_id] if a.uid == workload.uid]:
                 placer.place_on_new_node(workload, allocation)
@@ -193,6 +196,9 @@ def _nodes_to_review(view: View, news: News) -> set[str]:
 
 
 def _may_free_room(view: View, record: Record) -> bool:
+    if isinstance(record, Operation):
+        # Room that was being made will not come, or is no longer held.
+        return not record.open and (record.makes_room or record.room_on is not None)
     if not isinstance(record, Allocation):
         is_over = isinstance(record, Transfer) and not record.open and record.kind != "backup"
         return is_over or isinstance(record, Node | Pool | Machine | Tenant | Offer | SetAside)

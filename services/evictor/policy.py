@@ -1,6 +1,7 @@
 """Carries out every disturbance of a replica that is still wanted, within one budget."""
 
 from trimtab.changes.policy import News, Policy
+from trimtab.changes.room import RoomMoves
 from trimtab.ledger.draft import Draft
 from trimtab.model.records import Allocation, Flag, Node, OfWorkload, Operation, Record, Transfer
 from trimtab.model.settings import Settings
@@ -8,6 +9,7 @@ from trimtab.queries.start_order import starting_after
 
 from .drain import advance_drain
 from .handover import advance
+from .room import is_awaited
 from .start import try_to_start
 from .volumes.tending import advance_transfers, start_transfers
 
@@ -31,6 +33,9 @@ class Evictor(Policy):
             ids |= self._blocked
         else:
             ids |= starting_after(view, self._blocked, set(filter(None, ids)))
+        # A move that makes room is dropped as soon as that is no longer needed.
+        making_room = view.derived(RoomMoves).open.values()
+        ids |= {o.workload_id for o in making_room if o.state == "requested" and not is_awaited(view, o)}
         concerned = sorted(id for id in ids if id and id in view.open_of.groups)
         self._blocked -= ids
 
@@ -57,10 +62,10 @@ def _age(operation: Operation) -> tuple[float, str]:
     return operation.created_at, operation.id
 
 
-def _urgency(operation: Operation) -> tuple[bool, float, int, str, str]:
-    """A drain has a deadline, so its moves go first."""
+def _urgency(operation: Operation) -> tuple[bool, bool, float, int, str, str]:
+    """A drain has a deadline, so its moves go first. Then come those that something waits for."""
     slot = operation.slot or ""
-    return not operation.parent, operation.created_at, len(slot), slot, operation.id
+    return not operation.parent, not operation.makes_room, operation.created_at, len(slot), slot, operation.id
 
 
 def _may_unblock(record: Record) -> bool:

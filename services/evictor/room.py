@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 from trimtab.changes import lifecycle
+from trimtab.changes.room import RoomMoves
+from trimtab.ledger.charges import per_card
 from trimtab.ledger.draft import Draft
+from trimtab.ledger.view import View
 from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import Allocation, Operation, Workload, replace
 from trimtab.model.settings import Settings
@@ -41,6 +44,8 @@ def find_way(
     avoid = failures.failed_on if failures else ()
 
     fit = Fit(view, need)
+    if request.devices and fit and fit.fleet.free_cards()[fit.nodes][0, request.devices[0]] >= per_card(original):
+        return Way(Choice(request.target or "", request.why))
     elsewhere = None if updating else ~fit.fleet.mask_of(original.node)
     prefers = original.node if updating and workload.spec.stops_first else None
     if fit.pinned and not updating:
@@ -74,6 +79,7 @@ def book(
             replaces=original.id,
             credit=original.resources,
         )
+        new = replace(new, devices=request.devices or new.devices)
     draft.rely_on(original)
     if stop_first:
         allowed_s += workload.spec.disruption.grace
@@ -93,6 +99,21 @@ def book(
         deadline=draft.now + allowed_s,
     )
     draft.write_operation(running, new)
+
+
+def is_awaited(view: View, request: Operation) -> bool:
+    """Whether its beneficiary still holds the room that it is to make."""
+    if newcomer := view.allocations.get(request.beneficiary or ""):
+        return newcomer.phase == "claiming" and (request.kind != "move" or newcomer.prefers == request.source)
+    other = view.operations.get(request.beneficiary or "")
+    return other is not None and other.holds_room and other.room_on == request.source
+
+
+def let_go_if_in_vain(view: View, request: Operation, obstacle: Reason) -> Operation:
+    """The request without the room that is held for it, once no move is left that could make it start."""
+    if not request.room_on or any(o.beneficiary == request.id for o in view.derived(RoomMoves).open.values()):
+        return request
+    return request if obstacle.code == Why.waiting_for_turn.code else replace(request, room_on=None, room={})
 
 
 def without_room(

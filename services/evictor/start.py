@@ -19,7 +19,7 @@ from trimtab.queries.volumes import is_for, pins, stops_first, volume_of
 
 from . import budget
 from .gangs import restart_whole
-from .room import book, find_way, without_room
+from .room import book, find_way, is_awaited, let_go_if_in_vain, without_room
 from .successors import successor, version_for
 from .volumes.moves import may_carry, start_carry
 
@@ -40,9 +40,7 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
         lifecycle.finish(draft, request, "skipped", why)
     elif request.parent and not ((parent := view.operations.get(request.parent)) and parent.open):
         lifecycle.finish(draft, request, "skipped", Why.drain_over())
-    elif request.beneficiary and not (
-        (newcomer := view.allocations.get(request.beneficiary)) and newcomer.phase == "claiming"
-    ):
+    elif request.beneficiary and not is_awaited(view, request):
         lifecycle.finish(draft, request, "skipped", Why.room_not_needed())
     elif request.kind == "move" and pins(view, original) and not may_carry(view, request, workload, original):
         # Its image has shown a volume, or its document has changed, since this was asked for.
@@ -52,8 +50,9 @@ def try_to_start(draft: Draft, request: Operation, settings: Settings) -> bool:
     elif request.deadline and request.deadline <= draft.now:
         lifecycle.finish(draft, request, "skipped", Why.request_expired(why=request.progress))
     elif obstacle := _start(draft, request, workload, original, settings):
-        if request.progress != obstacle:
-            draft.write_operation(replace(request, progress=obstacle))
+        waiting = let_go_if_in_vain(view, request, obstacle)
+        if request.progress != obstacle or waiting is not request:
+            draft.write_operation(replace(waiting, progress=obstacle))
         return False
     return True
 

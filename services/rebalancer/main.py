@@ -45,6 +45,7 @@ async def recall(loads: Loads, view: View, reader: UsageReader, now: float) -> N
 async def serve(settings: Settings) -> None:
     async def work(runtime: Runtime) -> None:
         policy, reader = Rebalancer(settings), UsageReader(runtime.ledger.primary, settings.history)
+        policy.expects_stats = True
         await recall(policy.loads, runtime.view, reader, time.time())
         await drive(runtime, policy)
 

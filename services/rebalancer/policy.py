@@ -1,4 +1,4 @@
-"""Decides what should move: for overload, then for the risk of it, then to tidy up."""
+"""Decides what should move: to make room, for overload, then for the risk of it, then to tidy up."""
 
 from functools import partial
 
@@ -20,6 +20,7 @@ from . import balance, drift
 from .load_forecast import LoadForecast, Move
 from .loads import Loads
 from .overload import endangered, evict_one, prevent, relieve
+from .room import Limits, RoomMaker
 
 _PASS_EVERY_S = 1.0
 _FORECAST_EVERY_S = 15.0
@@ -39,12 +40,18 @@ class Rebalancer(Policy):
         self._last: dict[str, float] = {}
         # Workloads whose placement may have drifted.
         self._to_check: set[str] = set()
+        self._room = RoomMaker(settings, self.agenda)
+        # Where no stats ever come, room is made by bookings alone. Else a node gets nothing until it is heard.
+        self.expects_stats = False
 
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
         self._take_in(draft, news)
         for asked in [asked for asked in view.rebalance_requests.values() if asked.moves is None]:
             self._answer(draft, asked)
+        self.expects_stats |= bool(news.samples)
+        forecast = partial(self._forecast, draft) if self.expects_stats else None
+        self._room.decide(draft, news, Limits(draft, self._cooldowns, forecast))
         elapsed_s = self._due("pass", _PASS_EVERY_S, draft.now) if news.samples else None
         if elapsed_s is None:
             return

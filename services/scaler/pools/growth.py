@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trimtab.changes import machines
+from trimtab.changes.room import MovesFirst
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.names import natural_order
@@ -36,7 +37,7 @@ class _Item:
     zones: Zones
 
 
-def grow(draft: Draft, pool: Pool, in_vain: set[str]) -> None:
+def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None:
     """`in_vain` has the carries that a new node did not help, and is added to."""
     view = draft.view
     carries = _blocked_carries(view, pool, in_vain)
@@ -47,7 +48,7 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str]) -> None:
         return
     # A move that waits for room has nowhere to note its node, so it counts only when none is coming.
     items = _waiting(draft, pool) or ([] if coming else _blocked_moves(view, pool) + carries)
-    if not items:
+    if not (items := _not_helped_by_moves(draft, items, moves)):
         return
     room = members.room_on_new_node(view, pool)
     space = Space(item.size for item in items)
@@ -84,6 +85,20 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str]) -> None:
             for row in rows:
                 _promise(draft, left[row].allocation, machine.name)
             draft.cut_if_large()
+
+
+def _not_helped_by_moves(draft: Draft, items: list[_Item], moves: MovesFirst) -> list[_Item]:
+    """A few moves cost less than a node. One replica stands for its workload."""
+    view, waits, left = draft.view, dict[str, bool](), []
+    for item in items:
+        request, name = view.operation_about(item.allocation.id), item.allocation.workload_id
+        if request and request.room_on:
+            continue
+        if name not in waits:
+            waits[name] = moves.waits(draft, view.workloads[name], request or item.allocation)
+        if not waits[name]:
+            left.append(item)
+    return left
 
 
 def _promise(draft: Draft, allocation: Allocation, node: str) -> None:

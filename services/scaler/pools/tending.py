@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from trimtab.changes import intents, lifecycle, machines
 from trimtab.changes.policy import Agenda, News
+from trimtab.changes.room import MovesFirst
 from trimtab.ledger.charges import allocations_on
 from trimtab.ledger.draft import Draft
 from trimtab.model.reasons import DataWhy, Reason, Why
@@ -24,6 +25,7 @@ from .growth import grow
 class Pools:
     def __init__(self, settings: Settings, usages: Usages, agenda: Agenda) -> None:
         self._settings, self._usages, self._agenda = settings, usages, agenda
+        self._moves = MovesFirst(settings, agenda)
         self._compactors: dict[str, Compactor] = {}
         # By pool and node. A restart begins the wait anew, which errs on the side of keeping a node.
         self._spare_since: dict[str, dict[str, float]] = {}
@@ -123,7 +125,7 @@ class Pools:
         carries = {id for id in carries if version == pool.version and id in draft.view.operations}
         self._in_vain[pool.name] = pool.version, carries
         if not pool.deleted:
-            grow(draft, pool, carries)
+            grow(draft, pool, carries, self._moves)
 
     def _has_come(self, draft: Draft, pool: Pool, at: float) -> bool:
         if at > draft.now:

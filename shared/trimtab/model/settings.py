@@ -151,6 +151,12 @@ class RebalancerSettings(Strict):
     sustain: Duration = _setting(10.0, "How long overload must last before replicas are moved to relieve it.")
     cooldown: Duration = _setting(300.0, "How long a moved replica stays in place.")
     moves_a_day: int = _setting(4, "The most moves of one replica in a day.", ge=1)
+    room_moves: int = _setting(
+        3,
+        "The most replicas that are moved to make room for one that fits nowhere. 0 moves none.",
+        ge=0,
+        le=8,
+    )
     min_gain: Fraction = _setting(0.02, "How much a move must lower the risk of overload.")
     pace: Period = _setting(2.0, "The least time between moves that only improve balance or placement.")
     memory_critical: Fraction = _setting(

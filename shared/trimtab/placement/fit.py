@@ -19,7 +19,7 @@ from ..model.spec.levels import DOCUMENT_LEVEL, PROXY_LEVEL, fields_above, level
 from ..model.spec.workload import WorkloadSpec
 from ..model.storage import RSYNC
 from ..model.traffic import PROXY
-from ..model.units import CARD, format_units, in_units, to_units
+from ..model.units import CARD, Amounts, format_units, in_units, to_units
 from ..queries import proxies, trust
 from ..queries.shares import Overrun, TenantTotals, rely_on_limits
 from ..queries.volumes import group_node, group_volume_of, pinned_to, pins, volume_of
@@ -67,8 +67,9 @@ class Need(Struct, frozen=True):
 
 
 Obstacle = Literal[
-    "pin", "label", "engine", "trust", "agent", "proxy", "size", "cargo", "state", "max_per_node", "port"
-]
+    "pin", "label", "engine", "trust", "agent", "proxy", "size", "cargo", "state", "max_per_node", "port",
+    "kept",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,12 +229,36 @@ class Fit:
         """Those about a node's state just now, and the workload's other replicas."""
         fleet, workload = self.fleet, self.need.workload
         yield _Filter("state", fleet.ready, self._states)
+        if fleet.newcomers and not (self.need.waiting and self.need.waiting.claims):
+            yield from self._kept_filters()
         if cap := workload.spec.placement.max_per_node:
             siblings = (
                 (a.node, 1) for a in self._gone if isinstance(a, Allocation) and a.uid == workload.uid
             )
             held = self._less(fleet.holding.array(workload.uid, len(fleet)), siblings)
             yield _Filter("max_per_node", held < cap, lambda _: f"already at max_per_node {cap}")
+
+    def _kept_filters(self) -> Iterator[_Filter]:
+        """A claim holds amounts. The cards and ports that are being vacated for it have to be held apart."""
+        ports = {port.host for port in self.need.spec.ports.values() if port.host}
+        if not ports and "gpu" not in self.asked:
+            return
+        own, kept = {id for id, _, _ in self._own_room()}, []
+        for id, (node, newcomer) in self.fleet.newcomers.items():
+            if id not in own and (workload := self.view.workloads.get(newcomer.workload_id or "")):
+                wants_cards = "gpu" in self.asked and workload.spec.resources.get("gpu")
+                if wants_cards or any(port.host in ports for port in workload.spec.ports.values()):
+                    kept.append(node)
+        yield _Filter("kept", ~self.fleet.mask_of(*kept), lambda _: "room is being made there for another")
+
+    def _own_room(self) -> Iterator[tuple[str, str, Amounts]]:
+        """Room that is held for its move's request. A share that changes cards borrows the newcomers'."""
+        leaving = self.need.leaving
+        if not (self.fleet.newcomers and leaving and (request := self.view.operation_about(leaving.id))):
+            return
+        for id, (node, newcomer) in self.fleet.newcomers.items():
+            if id == request.id or (request.devices and node == request.target):
+                yield id, node, newcomer.resources if isinstance(newcomer, Allocation) else newcomer.room
 
     def _booking_filters(self) -> Iterator[_Filter]:
         """Those that could not be passed over without booking something twice."""
@@ -258,6 +283,7 @@ class Fit:
         back = [(holder.node, to_units(resource, holder.resources.get(resource, 0))) for holder in self._gone]
         if own and own.phase == "claiming":
             back.append((own.prefers, to_units(resource, own.resources.get(resource, 0))))
+        back += ((node, to_units(resource, room.get(resource, 0))) for _, node, room in self._own_room())
         taken = fleet.booked[resource] + fleet.claimed[resource]
         # Volumes grow unasked, and must not keep a replica from the only node that it can run on.
         if resource == "disk" and not self.pinned:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from ..ledger.charges import books_the_same, per_card
 from ..ledger.view import View
-from ..model.records import Allocation, Node, Offer, Record, SetAside, Transfer, Volume, Workload
+from ..model.reasons import Why
+from ..model.records import Allocation, Node, Offer, Operation, Record, SetAside, Transfer, Volume, Workload
 from ..model.spec.levels import DOCUMENT_LEVEL
-from ..model.units import CARD, to_units
+from ..model.units import CARD, Amounts, to_units
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -98,6 +99,8 @@ class Fleet:
         self.capacity, self.booked = Columns(0), Columns(0)
         # Room that is being kept for waiting replicas.
         self.claimed = Columns(0)
+        # Those for which moves are making it, by id and with the node. Its cards and ports are kept too.
+        self.newcomers: dict[str, tuple[str, Allocation | Operation]] = {}
         # The `disk` that volumes take: those that are there, set aside, or on their way.
         self.stored = Columns(0)
         # What is booked of each GPU: a row for each node, a column for each card.
@@ -125,7 +128,7 @@ class Fleet:
         self._free_rows: list[int] = []
         self._name_order: Ints | None = None
         of_data = view.volumes, view.set_aside, view.transfers
-        for table in (view.nodes, view.workloads, view.allocations, view.offers, *of_data):
+        for table in (view.nodes, view.workloads, view.allocations, view.offers, view.operations, *of_data):
             for record in table.values():
                 self.update(None, record)
 
@@ -171,6 +174,11 @@ class Fleet:
                     self._book(record, sign)
                 elif record.phase == "claiming":
                     self._add(self.claimed, self._row(record.prefers or ""), record, sign)
+                    if record.code == Why.making_room.code:
+                        self._note_newcomer(record.prefers or "", record, sign)
+            elif isinstance(record, Operation) and record.holds_room:
+                self._keep(record.room_on or "", record.room, sign)
+                self._note_newcomer(record.room_on or "", record, sign)
             elif isinstance(record, Offer):
                 self._book_room(self._row(record.node), record, sign)
             elif isinstance(record, Node):
@@ -195,6 +203,14 @@ class Fleet:
         elif isinstance(old, Transfer):
             self._free_if_unused(old.target)
             self._free_if_unused(old.room_on)
+        elif isinstance(old, Operation):
+            self._free_if_unused(old.room_on)
+
+    def _note_newcomer(self, node: str, newcomer: Allocation | Operation, sign: int) -> None:
+        if sign > 0:
+            self.newcomers[newcomer.id] = node, newcomer
+        else:
+            del self.newcomers[newcomer.id]
 
     def _store(self, node: str, size: int, sign: int) -> None:
         row = self._row(node)
@@ -204,9 +220,12 @@ class Fleet:
         if transfer.target and transfer.size:
             self._store(transfer.target, transfer.size, sign)
         if transfer.room_on:
-            row = self._row(transfer.room_on)
-            for resource, amount in transfer.room.items():
-                self.claimed.writable(resource)[row] += sign * to_units(resource, amount)
+            self._keep(transfer.room_on, transfer.room, sign)
+
+    def _keep(self, node: str, room: Amounts, sign: int) -> None:
+        row = self._row(node)
+        for resource, amount in room.items():
+            self.claimed.writable(resource)[row] += sign * to_units(resource, amount)
 
     def _book(self, allocation: Allocation, sign: int) -> None:
         row = self._row(allocation.node or "")

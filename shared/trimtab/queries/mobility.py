@@ -64,6 +64,11 @@ def why_it_stays(view: View, allocation: Allocation) -> str | None:
     return None if allocation.healthy else "it is not healthy"
 
 
+def is_making_way(view: View, allocation: Allocation) -> bool:
+    operation = view.operation_about(allocation.id)
+    return operation is not None and operation.makes_room
+
+
 def limits_crossed(node: Node, stats: NodeStats, settings: RebalancerSettings) -> list[str]:
     usage = stats.usage
     cores, memory = (node.capacity.get(resource) or math.inf for resource in ("cpu", "memory"))

@@ -53,14 +53,18 @@ class World:
         self._ordered: dict[str, None] = {}
         self.view.listeners.append(self._note_orders)
         self.drivers: dict[str, Driver] = {}
+        if "rebalancer" in without:
+            # Or preemption and the pools would wait for its moves.
+            never = settings.rebalancer.model_copy(update={"room_moves": 0})
+            settings = settings.model_copy(update={"rebalancer": never})
         for name in POLICIES:
             if name not in without:
-                self.start(name)
+                self.start(name, settings)
 
-    def start(self, name: str) -> None:
+    def start(self, name: str, settings: Settings | None = None) -> None:
         """Starts a service, with no memory of an earlier run."""
         self.stop(name)
-        self.drivers[name] = Driver(name, load_policy(name)(self.settings), self.view)
+        self.drivers[name] = Driver(name, load_policy(name)(settings or self.settings), self.view)
 
     def stop(self, name: str) -> None:
         if driver := self.drivers.pop(name, None):

@@ -141,6 +141,24 @@ class Why(Wordings):
     )
     node_avoided = "avoided for {time}, as starts keep failing: {why}"
 
+    # Making room by moving, and why no moves would
+    making_room = "room on {node} is being made for it, by moving {count}"
+    makes_room = "{who} fits nowhere, and needs its room on {node}"
+    room_making_off = "rebalancer.room_moves is 0"
+    room_exists = "there is room for it as things are"
+    room_coming = "replicas that are leaving {node} will free enough"
+    room_awaits_others = "other replicas are moving to {node} just now"
+    room_on_no_node = "no node that takes work could hold it, even if it were empty"
+    room_short_in_all = "it needs {resource} {needs}, and all the nodes together have {free} free"
+    room_replicas_stay = "{node} comes closest and lacks {lacks}, but replicas there cannot leave ({causes})"
+    room_without_destinations = (
+        "{node} comes closest and lacks {lacks}, but the replicas that would have to leave do not all fit "
+        "elsewhere"
+    )
+    room_takes_too_many = "{node} comes closest and lacks {lacks}, which {most} moves would not free"
+    room_for_gang_too_dear = "room for all of its gang would take more than {most} moves"
+    room_moves_failed = "a move that was to make room for it has just failed"
+
     # What nodes report
     node_changed = "{node} has changed"
     removed_by_agent = "its agent removed it"

@@ -208,8 +208,13 @@ class Operation(Record, frozen=True, kw_only=True):
     target: str | None = None
     allocation: str | None = None
     replacement: str | None = None
-    # The waiting allocation that a preemption makes room for.
+    # What a preemption or a move makes room for: a waiting allocation, or a move's or replacement's request.
     beneficiary: str | None = None
+    # While it is `requested`: where room is being made and held for its replacement, and how much.
+    room_on: str | None = None
+    room: Amounts = {}
+    # The GPU to which a share changes, in a move within one node.
+    devices: tuple[int, ...] = ()
     stop_first: bool = False
     # A replacement that keeps the replica's version, since a newer one waits to be promoted.
     renews: bool = False
@@ -257,6 +262,14 @@ class Operation(Record, frozen=True, kw_only=True):
             return self.why
         code = self.progress.code if isinstance(self.progress, Reason) else self.progress_code
         return Reason.of(code, f"{self.reason}; {self.progress}")
+
+    @property
+    def makes_room(self) -> bool:
+        return self.kind == "move" and self.beneficiary is not None
+
+    @property
+    def holds_room(self) -> bool:
+        return self.room_on is not None and self.state == "requested"
 
     @property
     def lacks_room(self) -> bool:
