@@ -45,7 +45,8 @@ def place(draft: Draft, workload: Workload, settings: Settings, agenda: Agenda, 
     if seating.refusal.code != Why.never_fits.code and not view.emergency:
         ways = _ways_to_make_room(draft, workload, members, settings, agenda)
         if ways and not (made := seat(draft, workload, members, [free, *ways])).refusal:
-            if not (any(each.victims for each in made.seats) and moves.waits(draft, workload, members[0])):
+            preempts = any(found.victims for found in made.seats)
+            if not (preempts and moves.waits(draft, workload, members[0])):
                 _claim(draft, members, made.seats)
                 return True
     _wait(draft, members, _refusals(seating, len(members)), agenda)

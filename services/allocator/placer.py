@@ -41,7 +41,9 @@ class _Streak:
 class Placer:
     """For one pass. What was refused once in it would be refused again, and is not tried."""
 
-    def __init__(self, draft: Draft, settings: Settings, agenda: Agenda, turns: Turns, moves: MovesFirst) -> None:
+    def __init__(
+        self, draft: Draft, settings: Settings, agenda: Agenda, turns: Turns, moves: MovesFirst
+    ) -> None:
         self._draft, self._settings, self._agenda, self._turns = draft, settings, agenda, turns
         self._moves = moves
         # By uid and version, what preempts without a further search for moves.

@@ -29,6 +29,7 @@ from trimtab.model.records import (
     replace,
 )
 from trimtab.model.settings import Settings
+from trimtab.placement.fleet import Fleet
 from trimtab.queries import proxies, start_order, trust
 from trimtab.queries.shares import Turns
 from trimtab.queries.transfers import under_way
@@ -51,6 +52,8 @@ class Allocator(Policy):
         self._in_line: set[str] = set()
         self._deferred = False
         self._turns, self._offering = Turns(), Offering(settings.allocator, self.agenda)
+        # Those for which moves were making room at the last pass.
+        self._newcomers: set[str] = set()
         self._moves = MovesFirst(settings, self.agenda)
 
     def decide(self, draft: Draft, news: News) -> None:
@@ -60,6 +63,7 @@ class Allocator(Policy):
             avoidance.review(draft, view.nodes[name], self.settings.allocator, self.agenda)
         offered = len(view.offers)
         self._offering.begin(draft)
+        newcomers, self._newcomers = self._newcomers, set(view.derived(Fleet).newcomers)
         if news.sweep:
             self._turns.forget_all_but(known_tenants(view))
             ids = {a.workload_id for a in view.allocations.values() if a.state == "pending"}
@@ -77,6 +81,7 @@ class Allocator(Policy):
             if (
                 ROOM_FREED in news.due
                 or self._deferred
+                or newcomers - self._newcomers
                 or len(view.offers) < offered
                 # A group's members may be any of them.
                 or any(isinstance(record, Volume) and record.group for record in news.records)
@@ -197,8 +202,8 @@ def _nodes_to_review(view: View, news: News) -> set[str]:
 
 def _may_free_room(view: View, record: Record) -> bool:
     if isinstance(record, Operation):
-        # Room that was being made will not come, or is no longer held.
-        return not record.open and (record.makes_room or record.room_on is not None)
+        # Room that was being made may not come.
+        return record.makes_room and not record.open
     if not isinstance(record, Allocation):
         is_over = isinstance(record, Transfer) and not record.open and record.kind != "backup"
         return is_over or isinstance(record, Node | Pool | Machine | Tenant | Offer | SetAside)

@@ -44,7 +44,11 @@ def find_way(
     avoid = failures.failed_on if failures else ()
 
     fit = Fit(view, need)
-    if request.devices and fit and fit.fleet.free_cards()[fit.nodes][0, request.devices[0]] >= per_card(original):
+    if (
+        request.devices
+        and fit
+        and fit.fleet.free_cards()[fit.nodes][0, request.devices[0]] >= per_card(original)
+    ):
         return Way(Choice(request.target or "", request.why))
     elsewhere = None if updating else ~fit.fleet.mask_of(original.node)
     prefers = original.node if updating and workload.spec.stops_first else None

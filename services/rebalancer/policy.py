@@ -41,7 +41,7 @@ class Rebalancer(Policy):
         # Workloads whose placement may have drifted.
         self._to_check: set[str] = set()
         self._room = RoomMaker(settings, self.agenda)
-        # Where no stats ever come, room is made by bookings alone. Else a node gets nothing until it is heard.
+        # Where no stats ever come, room is made by bookings alone. Else a node must be heard first.
         self.expects_stats = False
 
     def decide(self, draft: Draft, news: News) -> None:

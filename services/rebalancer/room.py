@@ -33,7 +33,9 @@ _REFUSED = {why.code for why in (Why.no_room, Why.never_fits, Why.waiting_for_po
 class Limits:
     """What the search has to know of load and rests. Without a forecast, nodes go by their bookings."""
 
-    def __init__(self, draft: Draft, cooldowns: Cooldowns, forecast: Callable[[], LoadForecast] | None) -> None:
+    def __init__(
+        self, draft: Draft, cooldowns: Cooldowns, forecast: Callable[[], LoadForecast] | None
+    ) -> None:
         self._draft, self._cooldowns, self._make_forecast = draft, cooldowns, forecast
         self._forecast: LoadForecast | None = None
 
@@ -150,7 +152,11 @@ def _lacks_room(record: Allocation | Operation) -> bool:
 def _may_help(view: View, record: Record) -> bool:
     """Whether room may have come free, or a rule have changed."""
     if isinstance(record, Allocation):
-        return (record.finished and not record.collected_by) or record.claims or record.id not in view.allocations
+        return (
+            (record.finished and not record.collected_by)
+            or record.claims
+            or record.id not in view.allocations
+        )
     if isinstance(record, Operation):
         return not record.open or record.id not in view.operations
     if isinstance(record, Workload):

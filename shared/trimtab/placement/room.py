@@ -67,13 +67,14 @@ def find_room(
     elsewhere = ~fleet.mask_of(request.source if request and request.kind == "move" else None)
     if (fit.nodes & elsewhere).any():
         return NoRoom(Why.room_exists())
-    seats = fit.eligible() & fit.but_for("size", "port", "max_per_node") & elsewhere & ~fleet.avoided
+    seats = fit.eligible() & fit.but_for("size", "port", "max_per_node", "kept") & elsewhere & ~fleet.avoided
     if not seats.any():
         return NoRoom(Why.room_on_no_node())
     movers = Movers(view, settings, now, limits, planned)
     if short := _short_in_all(fit, movers):
         return NoRoom(short)
-    if not (open_seats := seats & ~movers.awaited).any():
+    open_seats = seats & ~movers.awaited & fit.but_for("size", "port", "max_per_node")
+    if not open_seats.any():
         return NoRoom(Why.room_awaits_others(node=fleet.names[int(seats.argmax())]), for_now=True)
 
     best: tuple[Cost, Room] | None = None
@@ -95,7 +96,7 @@ def find_room(
     if best:
         return best[1]
     assert closest
-    return NoRoom(closest.why_not(most), movers.for_now or bool((seats & movers.awaited).any()))
+    return NoRoom(closest.why_not(most), movers.for_now or bool((seats & ~open_seats).any()))
 
 
 def _short_in_all(fit: Fit, movers: Movers) -> Reason | None:
@@ -116,7 +117,7 @@ def _by_lack(fit: Fit, seats: Mask) -> Iterator[int]:
         emptiest = np.sort(fit.fleet.free_cards(), axis=1)[:, -max(gpu // CARD, 1) :]
         lack += np.maximum(min(gpu, CARD) - emptiest, 0).sum(axis=1) / gpu
     rows = np.flatnonzero(seats)
-    return iter(rows[np.lexsort((fit.fleet.name_order[rows], lack[rows]))][:_NODES_SEEN].tolist())
+    yield from (rows[np.lexsort((fit.fleet.name_order[rows], lack[rows]))][:_NODES_SEEN].tolist())
 
 
 class _Seat:

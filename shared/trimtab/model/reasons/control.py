@@ -147,7 +147,7 @@ class Why(Wordings):
     room_making_off = "rebalancer.room_moves is 0"
     room_exists = "there is room for it as things are"
     room_coming = "replicas that are leaving {node} will free enough"
-    room_awaits_others = "other replicas are moving to {node} just now"
+    room_awaits_others = "other replicas are moving to or from {node} just now"
     room_on_no_node = "no node that takes work could hold it, even if it were empty"
     room_short_in_all = "it needs {resource} {needs}, and all the nodes together have {free} free"
     room_replicas_stay = "{node} comes closest and lacks {lacks}, but replicas there cannot leave ({causes})"
