@@ -109,8 +109,27 @@ def test_a_risk_of_overload_is_worth_only_a_short_copy(gib, carried):
     assert [move.code for move in world.operations("move")] == [Why.overload_risk.code] * carried
 
 
+@pytest.mark.parametrize(("gib", "carried"), [(1, 1), (100, 0)])
+def test_room_is_made_by_a_short_copy_only(gib, carried):
+    world = with_database(gib, resources={"cpu": 3})
+    world.add("n1", labels={"fast": "yes"})
+    world.apply("big", resources={"cpu": 3}, placement={"require": {"fast": "yes"}})
+    world.advance(60)
+    assert len(world.carries()) == world.homes("big")["n1"] == carried
+
+
+def test_room_is_made_by_two_plain_moves_rather_than_one_carry():
+    world = with_database(resources={"cpu": 2})
+    world.add("n1", labels={"fast": "yes"})
+    world.apply_on("n1", "web", replicas=2, resources={"cpu": 1})
+    world.apply("big", resources={"cpu": 2}, placement={"require": {"fast": "yes"}})
+    world.advance(60)
+    assert world.homes("big") == {"n1": 1} and not world.carries()
+
+
 def test_preemption_never_carries():
     world = with_database(resources={"cpu": 3})
+    world.stop("rebalancer")
     world.add("n1", labels={"fast": "yes"})
     world.apply("urgent", priority=1000, resources={"cpu": 3}, placement={"require": {"fast": "yes"}})
     world.advance(60)
