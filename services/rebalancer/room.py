@@ -21,9 +21,12 @@ from trimtab.queries.volumes import pinned_to
 from .load_forecast import LoadForecast
 
 _GO_ON, _LOOK_AGAIN = "room", "room again"
-_SEARCHES_A_SECOND = 32
+# Fewer in a large fleet, where each costs more.
+_SEARCHES_A_SECOND, _FEWEST_SEARCHES, _NODES_SEARCHED_A_SECOND = 32, 4, 32_000
+# However much changes, a workload for which nothing was found is searched for no more often.
+_PAUSE_S = 1.0
 # Where load, health or a rest was in the way. The wait doubles while that lasts.
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 5.0, 120.0
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 2.0, 60.0
 # Of one workload's waiting replicas, which may differ in size, version or node.
 _NEWCOMERS_SEEN, _SHAPES_TRIED = 256, 8
 # What the allocator says of a replica that it has found no room for.
@@ -62,7 +65,8 @@ class RoomMaker:
         self._in_vain: dict[str, float] = {}
         # For those that time alone may help: when to look again, and how long that wait is.
         self._later: dict[str, tuple[float, float]] = {}
-        self._second, self._searches = 0.0, 0
+        self._second, self._searches_left = 0.0, 0
+        self._bookings_at_sweep = 0
 
     def decide(self, draft: Draft, news: News, limits: Limits) -> None:
         if not self._settings.rebalancer.room_moves:
@@ -72,19 +76,22 @@ class RoomMaker:
         if not (self._new or self._again) or not room.is_on(view, self._settings):
             return
         if abs(draft.now - self._second) >= 1:
-            self._second, self._searches = draft.now, 0
-        if self._searches < _SEARCHES_A_SECOND:
+            affordable = max(_NODES_SEARCHED_A_SECOND // max(len(view.nodes), 1), _FEWEST_SEARCHES)
+            self._second, self._searches_left = draft.now, min(affordable, _SEARCHES_A_SECOND)
+        if self._searches_left:
             self._serve_in_turn(draft, limits)
         if self._new or self._again:
             self._agenda.add(_GO_ON, self._second + 1)
 
     def _take_in(self, view: View, news: News, now: float) -> None:
+        freed = False
         if news.sweep:
             lacking = view.waiting_of.groups.keys() | view.open_of.groups.keys()
             self._in_vain = {id: at for id, at in self._in_vain.items() if id in lacking}
             self._later = {id: later for id, later in self._later.items() if id in lacking}
-            self._new |= lacking - self._in_vain.keys()
-        freed = False
+            self._new = set(lacking - self._in_vain.keys()) | (self._new & lacking)
+            bookings = hash(tuple(each.tobytes() for each in view.derived(Fleet).booked.arrays.values()))
+            freed, self._bookings_at_sweep = bookings != self._bookings_at_sweep, bookings
         for record in news.records:
             if isinstance(record, Allocation | Operation) and _lacks_room(record):
                 # The figures in its reason change with every placement, which is no news.
@@ -108,8 +115,10 @@ class RoomMaker:
             return -workloads[id].spec.priority if id in workloads else 0, id not in self._new
 
         for id in sorted(dict.fromkeys([*sorted(self._new), *self._again]), key=importance):
-            if self._searches >= _SEARCHES_A_SECOND:
+            if not self._searches_left:
                 return
+            if id not in self._new and id in self._in_vain and abs(draft.now - self._in_vain[id]) < _PAUSE_S:
+                continue
             self._new.discard(id)
             self._again.pop(id, None)
             self._in_vain.pop(id, None)
@@ -127,10 +136,10 @@ class RoomMaker:
         for newcomer in list(islice(_newcomers(draft.view, workload), _NEWCOMERS_SEEN)):
             if (shape := _shape(draft.view, newcomer)) in refusals:
                 continue
-            if self._searches >= _SEARCHES_A_SECOND:
+            if not self._searches_left:
                 self._again[workload.workload_id] = None
                 break
-            self._searches += 1
+            self._searches_left -= 1
             found = room.plan_room(draft, workload, newcomer, self._settings, limits)
             if isinstance(found, NoRoom):
                 refusals[shape] = found

@@ -1,6 +1,7 @@
 """Vector packing instances with known optima: how many nodes does a pool end with, after how many moves?"""
 
 import csv
+import math
 import random
 import sys
 from collections import Counter
@@ -19,6 +20,29 @@ def sizing(folder):
 def compaction(folder):
     """Every item starts on a node of its own."""
     return cases(folder / "packing", scattered=True)
+
+
+def room(folder):
+    """Items arrive one by one on fixed machines: with the default settings, and with no moves."""
+    instances = [(path, optimum, *read_instance(path)) for path, optimum in read_optima(folder / "packing")]
+    for title, settings in (
+        (("with moves", {}), ("without", {"rebalancer.room_moves": 0})) if instances else ()
+    ):
+        totals = Counter()
+        for path, optimum, capacity, items in instances:
+            held = {f"n{n:03}": [] for n in range(math.ceil(1.1 * optimum))}
+            events, took_s = simulate(build_arrivals(capacity, items, held) | {"settings": settings})
+            try:
+                moves = replay(events, capacity, items, held, len(items) + 50, may_wait=True)
+            except ValueError as error:
+                sys.exit(f"error: {path.name}: {error}")
+            totals.update(running=sum(map(len, held.values())), moves=moves, items=len(items), seconds=took_s)
+        figures = {
+            "left waiting, %": 100 * (1 - totals["running"] / totals["items"]),
+            "moves per item": totals["moves"] / totals["items"],
+            "seconds in all": totals["seconds"],
+        }
+        yield f"{len(instances)} instances, {totals['items']} items, {title}", [figures]
 
 
 def cases(folder, scattered):
@@ -71,24 +95,36 @@ def resources(size):
     return {"cpu": cpu, "memory": f"{memory}GiB", "disk": f"{disk}GiB"}
 
 
+def workloads(items):
+    return [{"name": name, "command": ["true"], "resources": resources(s)} for name, s in items.items()]
+
+
+def build_arrivals(capacity, items, nodes):
+    return {
+        "step": "5m",
+        "steps": len(items) + 100,
+        "nodes": [{"name": node, "resources": resources(capacity)} for node in nodes],
+        "timeline": [{"at": step, "apply": [workload]} for step, workload in enumerate(workloads(items))],
+    }
+
+
 def build_scenario(capacity, items, held):
     pool = {"kind": "pool", "name": "fleet", "max": len(items), "node": {"resources": resources(capacity)}}
-    workloads = [{"name": name, "command": ["true"], "resources": resources(s)} for name, s in items.items()]
     return {
         "step": "5m",
         "steps": STEPS,
         "nodes": [{"name": node, "pool": "fleet", "resources": resources(capacity)} for node in held],
-        "documents": [pool, *workloads],
+        "documents": [pool, *workloads(items)],
         "running": [{"workload": name, "node": node} for node, names in held.items() for name in names],
     }
 
 
-def replay(events, capacity, items, held):
+def replay(events, capacity, items, held, still_from=STILL_FROM_STEP, *, may_wait=False):
     """Brings `held`, each node's items, to the end of the run, and returns the number of moves."""
     copies, moves = Counter(name for names in held.values() for name in names), 0
     for event in events:
         node, name = event["node"], event.get("workload")
-        if event["step"] >= STILL_FROM_STEP:
+        if event["step"] >= still_from:
             raise ValueError(f"it had not settled: {event}")
         if event["kind"] == "node_added":
             held[node] = []
@@ -106,6 +142,6 @@ def replay(events, capacity, items, held):
             moves += 1
             if not copies[name]:
                 raise ValueError(f"{name} stopped before its replacement started")
-    if wrong := [name for name in items if copies[name] != 1]:
+    if wrong := [name for name in items if copies[name] > 1 or not (copies[name] or may_wait)]:
         raise ValueError(f"these did not end with one copy: {', '.join(wrong)}")
     return moves

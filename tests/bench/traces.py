@@ -11,6 +11,7 @@ SECTIONS = {
     "rebalance": rebalance.cases,
     "sizing": packing.sizing,
     "compaction": packing.compaction,
+    "room": packing.room,
     "gpu": gpu.cases,
 }
 

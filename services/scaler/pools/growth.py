@@ -26,6 +26,8 @@ from trimtab.queries.waiting import held_back, occupied_slots
 from . import data, members
 
 Zones = tuple[str | None, ...]
+# For moves, in one pass. So many waiting workloads need nodes anyway.
+_MOST_SEARCHES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,8 @@ def _not_helped_by_moves(draft: Draft, items: list[_Item], moves: MovesFirst) ->
         if request and request.room_on:
             continue
         if name not in waits:
-            waits[name] = moves.waits(draft, view.workloads[name], request or item.allocation)
+            newcomer = request or item.allocation
+            waits[name] = len(waits) < _MOST_SEARCHES and moves.waits(draft, view.workloads[name], newcomer)
         if not waits[name]:
             left.append(item)
     return left

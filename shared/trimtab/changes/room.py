@@ -23,6 +23,7 @@ PATIENCE_S = 10.0
 RETRY_AFTER_S = 60.0
 # A move that has not had its turn by then is dropped, and the room with it.
 _START_WITHIN_S = 120.0
+_GIVEN_UP = Why.request_expired.code, Why.all_unready.code, Why.replacement_stopped.code
 
 # A waiting replica, or the request of a drain or a rollout whose replacement has no room.
 Newcomer = Allocation | Operation
@@ -54,7 +55,7 @@ class RoomMoves:
             return
         if new.open:
             self.open[new.id] = new
-        elif new.state == "failed" or new.progress_code == Why.request_expired.code:
+        elif new.state == "failed" or new.progress_code in _GIVEN_UP:
             id = new.beneficiary or ""
             newcomer = self._view.allocations.get(id) or self._view.operations.get(id)
             if newcomer and (name := newcomer.workload_id) in self._view.workloads and name:

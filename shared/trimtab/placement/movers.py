@@ -87,6 +87,8 @@ class Movers:
         view, workload = self._view, self._view.workload_of(allocation)
         if (why := why_it_stays(view, allocation)) or not workload:
             self.for_now |= not allocation.healthy or view.operation_about(allocation.id) is not None
+            # Its volumes may be unmeasured, or in a backup.
+            self.for_now |= bool(workload and workload.spec.disruption.carry == "always")
             return why
         if cargo := cargo_of(view, allocation):
             if copy_time_s(cargo.size, self._settings) > _LONGEST_COPY_S:
