@@ -79,7 +79,7 @@ def placed(world):
 
 
 def test_nodes_are_counted_per_cause_with_the_nearest_miss():
-    world = Sandbox(0)
+    world = Sandbox(0, settings={"rebalancer.room_moves": 0})
     for name, cpu in (("n1", 4), ("n2", 4), ("n3", 1), ("n4", 4)):
         world.add(name, {"disk": "ssd" if name != "n4" else "hdd"}, cpu=cpu)
     world.apply_on("n1", "big", resources={"cpu": 3.5})
