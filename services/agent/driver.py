@@ -157,6 +157,9 @@ class Runner(Protocol):
     async def discard(self) -> None:
         """Removes what a finished task has left outside its directory. Raises OSError if it cannot yet."""
 
+    async def rebook(self) -> bool:
+        """Gives the run the weights of the record's booking. False if that has to be tried again."""
+
     async def meter(self) -> Meter: ...
 
     async def pids(self) -> set[int]:

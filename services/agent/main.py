@@ -39,7 +39,7 @@ from .storage.transfers.duty import find_programs
 from .system import oom
 from .system.process_discovery import ProcessFinder
 from .system.procfs import hide_argument
-from .tasks.cgroup_upkeep import keep_booked, take_in
+from .tasks.cgroup_upkeep import follow_rebookings, keep_booked, take_in
 from .tasks.logger_handover import renew_loggers
 from .tasks.node import Node
 
@@ -142,6 +142,7 @@ async def serve(settings: Settings) -> None:
                 engine.watch(node.outbox.want_full_report),
                 Link(node, sampler, facts, settings.nats.url, token).run(),
                 sampler.measure_disk(),
+                follow_rebookings(node),
                 *([keep_booked(home, node)] if home else []),
                 renew_loggers(node.unfinished(), host),
             )

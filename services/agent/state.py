@@ -18,6 +18,7 @@ from trimtab.model.messages import Assignment, Task, TaskStatus
 from trimtab.model.reasons import Reason, TaskWhy
 from trimtab.model.records import FINISHED
 from trimtab.model.spec.workload import WorkloadSpec
+from trimtab.model.units import Amounts
 from trimtab.system.files import write_private
 from trimtab.system.tls_trust import holds_certificates
 
@@ -135,6 +136,18 @@ class TaskRecord(Stored):
     @property
     def finished(self) -> bool:
         return self.status.state in FINISHED
+
+    @property
+    def resources(self) -> Amounts:
+        """What it books now."""
+        return self.task.resources or (self.spec.resources if self.spec else {})
+
+    @property
+    def spec_as_booked(self) -> WorkloadSpec:
+        assert self.spec
+        return (
+            self.spec.model_copy(update={"resources": self.resources}) if self.task.resources else self.spec
+        )
 
     @property
     def slot_key(self) -> str:

@@ -13,7 +13,7 @@ from trimtab.model.names import lineage
 from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import Allocation, Offer, Workload, replace
 from trimtab.model.units import to_units
-from trimtab.placement.fit import Fit, Need
+from trimtab.placement.fit import Fit
 from trimtab.placement.prospects import Prospects
 from trimtab.queries.shares import TenantTotals
 
@@ -248,7 +248,7 @@ def pool_will_grow(view: View, fit: Fit) -> bool:
     prospects = view.derived(Prospects).view
     if not prospects.nodes or fit.need.only or fit.over_limit:
         return False
-    new = Fit(prospects, Need(fit.need.workload, fit.need.version))
+    new = Fit(prospects, fit.need.anywhere)
     pools = (
         view.pools[node.pool or ""]
         for name, node in prospects.nodes.items()

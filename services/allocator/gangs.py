@@ -74,7 +74,7 @@ def _ways_to_make_room(
     if starved_at > draft.now:
         agenda.add(workload.workload_id, starved_at)
     # A pool may have room to grow, and yet not for all of them.
-    fit = Fit(view, Need(workload, view.version_of(members[0])))
+    fit = Fit(view, Need(workload, view.version_of(members[0]), resources=members[0].resources))
     if starved_at <= draft.now or not claims.pool_will_grow(view, fit):
         ways.append(claims.seat_by_preemption)
     return [*ways, claims.seat_as_batch_ends] if starved_at <= draft.now else ways

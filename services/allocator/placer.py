@@ -31,8 +31,8 @@ _LONGEST_STREAK = 500
 
 @dataclass(slots=True)
 class _Streak:
-    # The workload's uid and version.
-    like: tuple[str, int] | None = None
+    # The workload's uid, and the replicas' version and size.
+    like: tuple[str, int, tuple[float, float]] | None = None
     fit: Fit | None = None
     choices: deque[Choice] = field(default_factory=deque)
     fleet_updates: int = 0
@@ -49,7 +49,7 @@ class Placer:
         # By uid and version, what preempts without a further search for moves.
         self._preempting: set[tuple[str, int]] = set()
         self._occupied: dict[str, set[str]] = {}
-        self._refusals: dict[tuple[str, int, str | None], Reason] = {}
+        self._refusals: dict[tuple[str, int, tuple[float, float], str | None], Reason] = {}
         self._streak = _Streak()
         self._gangs_tried: set[str] = set()
         # Whether a replica was kept off a new node until its system replicas exist.
@@ -95,7 +95,7 @@ class Placer:
             return False
         only = allocation.slot if workload.spec.on_every_node else None
         only = pinned_to(view, allocation, view.spec_of(allocation)) or only
-        like = workload.uid, allocation.version, only
+        like = workload.uid, allocation.version, allocation.size, only
         if like in self._refusals and not allocation.claims:
             if not is_coming:
                 self._say_why(allocation, self._refusals[like], exactly=False, refused=True)
@@ -130,7 +130,7 @@ class Placer:
 
     def _place_in_streak(self, workload: Workload, allocation: Allocation) -> bool:
         """Like replicas that come one after another share one ranking of the fleet."""
-        view, like = self._draft.view, (workload.uid, allocation.version)
+        view, like = self._draft.view, (workload.uid, allocation.version, allocation.size)
         if allocation.claims or allocation.credit or view.slot_of(allocation) or self._not_yet_open:
             return False
         fleet, streak = view.derived(Fleet), self._streak

@@ -14,6 +14,7 @@ from trimtab.model.names import natural_order
 from trimtab.model.reasons import Why
 from trimtab.model.records import (
     Allocation,
+    Booking,
     Machine,
     Node,
     Offer,
@@ -204,6 +205,8 @@ def _may_free_room(view: View, record: Record) -> bool:
     if isinstance(record, Operation):
         # Room that was being made may not come.
         return record.makes_room and not record.open
+    if isinstance(record, Booking):
+        return record.shrunk
     if not isinstance(record, Allocation):
         is_over = isinstance(record, Transfer) and not record.open and record.kind != "backup"
         return is_over or isinstance(record, Node | Pool | Machine | Tenant | Offer | SetAside)

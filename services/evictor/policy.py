@@ -3,7 +3,7 @@
 from trimtab.changes.policy import News, Policy
 from trimtab.changes.room import RoomMoves
 from trimtab.ledger.draft import Draft
-from trimtab.model.records import Allocation, Flag, Node, OfWorkload, Operation, Record, Transfer
+from trimtab.model.records import Allocation, Booking, Flag, Node, OfWorkload, Operation, Record, Transfer
 from trimtab.model.settings import Settings
 from trimtab.queries.start_order import starting_after
 
@@ -71,4 +71,6 @@ def _urgency(operation: Operation) -> tuple[bool, bool, float, int, str, str]:
 def _may_unblock(record: Record) -> bool:
     if isinstance(record, Allocation):
         return record.finished
+    if isinstance(record, Booking):
+        return record.shrunk
     return isinstance(record, Node | Flag) or (isinstance(record, Operation | Transfer) and not record.open)

@@ -17,7 +17,7 @@ from trimtab.queries.rollouts import time_to_prove_s
 from trimtab.queries.slots import failures_of
 from trimtab.queries.waiting import is_shut_in
 
-from .successors import digest_for, successor, version_for
+from .successors import digest_for, resources_for_successor, successor, version_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,14 @@ def find_way(
         digest_for(view, request, workload, original),
     )
     stays = workload.spec.stays_on_its_node
-    need = Need(workload, version, only=original.node if stays else request.target, leaving=original)
+    only = original.node if stays else request.target
+    need = Need(
+        workload,
+        version,
+        only=only,
+        leaving=original,
+        resources=resources_for_successor(view, request, workload, original),
+    )
     failures = failures_of(view, original, digest)
     avoid = failures.failed_on if failures else ()
 
@@ -123,9 +130,11 @@ def let_go_if_in_vain(view: View, request: Operation, obstacle: Reason) -> Opera
 def without_room(
     draft: Draft, request: Operation, workload: Workload, original: Allocation, way: Reason
 ) -> Reason | None:
-    """A drain or a rollout waits for room, and any other request fails."""
-    if request.parent or (
-        request.kind == "replace" and not _is_overdue(draft, request, workload, original, way)
+    """A drain, a rollout or a booking that has grown waits for room, and any other request fails."""
+    if (
+        request.parent
+        or request.resources
+        or (request.kind == "replace" and not _is_overdue(draft, request, workload, original, way))
     ):
         never = way.code == Why.never_fits.code
         return Why.replacement_never_fits(never=way) if never else Why.waiting_for_room(why=way)

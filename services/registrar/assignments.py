@@ -85,6 +85,8 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
                 confined=version.confined,
                 traceparent=allocation.trace,
             )
+            if allocation.resources != spec.resources:
+                task.resources = allocation.resources
             if allocation.run or spec.gang:
                 _add_run_and_gang(view, allocation, task)
             assignment.tasks.append(task)
@@ -127,4 +129,4 @@ def _orders(allocation: Record | None) -> tuple[object, ...] | None:
         return None
     if allocation.finished:
         return ("collect",) if allocation.collected_by else None
-    return allocation.version, allocation.state == "stopping", allocation.image_volumes or ()
+    return allocation.version, allocation.size, allocation.state == "stopping", allocation.image_volumes or ()

@@ -6,11 +6,14 @@ from trimtab.runtime.service import Runtime, drive, run_service
 
 from .policy import Scaler
 from .providers.executor import Executor
+from .rightsizing.recollection import keep_recalling
 from .sources.poller import poll
 
 
 async def serve(settings: Settings) -> None:
     async def work(runtime: Runtime) -> None:
-        await run_together(drive(runtime, Scaler(settings), poll), Executor(runtime).run())
+        scaler = Scaler(settings)
+        recalling = keep_recalling(runtime, scaler.rightsizer.learning)
+        await run_together(drive(runtime, scaler, poll), Executor(runtime).run(), recalling)
 
     await run_service("scaler", settings, lambda runtime: runtime.lead(work))

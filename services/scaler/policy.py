@@ -4,7 +4,17 @@ from trimtab.changes import lifecycle
 from trimtab.changes.policy import News, Policy
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
-from trimtab.model.records import Allocation, Flag, Node, OfWorkload, Operation, Record, Run, Workload
+from trimtab.model.records import (
+    Allocation,
+    Booking,
+    Flag,
+    Node,
+    OfWorkload,
+    Operation,
+    Record,
+    Run,
+    Workload,
+)
 from trimtab.model.settings import Settings
 from trimtab.queries import start_order
 
@@ -13,6 +23,7 @@ from .autoscale import Autoscaler, wake_up
 from .jobs import gangs, runs, schedules
 from .pools.tending import Pools
 from .replicas import converge, wind_down
+from .rightsizing.policy import Rightsizer
 from .roster import wanted_slots
 from .traffic.answers import Answers
 from .traffic.demand import Demand
@@ -34,6 +45,7 @@ class Scaler(Policy):
         self._usages = Usages(settings.scaler.warm_up)
         self._demand, self._answers = Demand(settings.registrar.stats_interval), Answers()
         self._rates = ErrorRates(self._answers, self._demand, settings.registrar.stats_interval)
+        self.rightsizer = Rightsizer(settings, self.agenda)
         self._pools = Pools(settings, self._usages, self.agenda)
         # By uid, with the workload's id.
         self._autoscalers: dict[str, tuple[str, Autoscaler]] = {}
@@ -50,6 +62,8 @@ class Scaler(Policy):
         # What led to looking at each workload, as a traceparent.
         causes = {key: "" for key in news.due if key in view.workloads}
         self._hear_traffic(draft, news)
+        # Before replicas are made, so that the one that follows an OOM kill has the larger size.
+        self.rightsizer.decide(draft, news)
         if news.sweep:
             self._usages.forget_what_has_gone(view)
             self._demand.forget_what_has_gone(view)
@@ -194,6 +208,8 @@ def _concerned(view: View, record: Record) -> list[str]:
         return [workload.workload_id for workload in view.workloads_with["on_every_node"]]
     if isinstance(record, Run):
         return [] if record.key_kept_until else [record.workload_id]
+    if isinstance(record, Booking):
+        return []
     if isinstance(record, Flag):
         return list(view.queued_runs_of.groups)
     if isinstance(record, OfWorkload) or (isinstance(record, Operation) and record.allocation):

@@ -7,6 +7,7 @@ from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Slot, Workload, replace
 from trimtab.queries import trust
+from trimtab.queries.bookings import resources_for
 from trimtab.queries.numbering import data_has_gaps
 from trimtab.queries.rollouts import version_for_new
 from trimtab.queries.up_to_date import takes_checks_in_place
@@ -122,7 +123,8 @@ def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) 
         version, digest, resources = workload.version, allocation.digest, allocation.resources
     elif not allocation.node and not allocation.canary:
         target = version_for_new(draft.view, workload)
-        version, digest, resources = target.version, target.digest_for(allocation.slot), target.spec.resources
+        version, digest = target.version, target.digest_for(allocation.slot)
+        resources = resources_for(draft.view, workload, target.spec, allocation.slot)
     elif (
         allocation.node
         and not workload.unreleased

@@ -100,7 +100,7 @@ class Sampler:
         )
 
     async def _rank_for_oom(self, tasks: dict[Supervisor, Counters]) -> None:
-        booked = {task: task.record.spec.resources["memory"] for task in tasks if task.record.spec}
+        booked = {task: task.record.resources["memory"] for task in tasks if task.record.spec}
         over = {task for task in booked if tasks[task].memory > booked[task]}
         # Again and again for those that are over, since a process can lower its own score.
         for task in over | (self._over_booking & booked.keys()):

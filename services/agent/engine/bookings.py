@@ -59,6 +59,17 @@ def cpu_shares(cores: float, traits: EngineInfo) -> int:
     return min(max(_LEAST_SHARES, shares), _MOST_SHARES)
 
 
+def weights(spec: WorkloadSpec, traits: EngineInfo) -> Json:
+    """The part of HostConfig that a running container can be given anew."""
+    host: Json = {}
+    if traits.info.get("CPUShares", True):
+        host["CpuShares"] = cpu_shares(spec.resources["cpu"], traits)
+    if traits.info.get("MemoryLimit", True):
+        memory = max(_LEAST_RESERVATION, spec.resources["memory"])
+        host["MemoryReservation"] = int(min(memory, spec.limits.get("memory", math.inf)))
+    return host
+
+
 def bookings(spec: WorkloadSpec, traits: EngineInfo, parents: dict[str, str]) -> Json:
     """For HostConfig, without what the engine says that it cannot do. Raises CannotStart."""
     info, limits, memory = traits.info, DEFAULT_LIMITS | spec.limits, spec.resources["memory"]
@@ -72,10 +83,7 @@ def bookings(spec: WorkloadSpec, traits: EngineInfo, parents: dict[str, str]) ->
     for name, written in spec.container.ulimits.items():
         soft, hard = ulimit_bounds(written)
         host["Ulimits"].append({"Name": name, "Soft": soft, "Hard": hard})
-    if info.get("CPUShares", True):
-        host["CpuShares"] = cpu_shares(spec.resources["cpu"], traits)
-    if info.get("MemoryLimit", True):
-        host["MemoryReservation"] = int(min(max(_LEAST_RESERVATION, memory), limits.get("memory", math.inf)))
+    host |= weights(spec, traits)
     if info.get("PidsLimit", True):
         host["PidsLimit"] = int(limits["processes"])
     # In the engine's usual group, all containers together would weigh one core and have no protection.

@@ -169,6 +169,9 @@ class EngineClient:
     async def start(self, name: str) -> None:
         await self._order("POST", f"containers/{name}/start")
 
+    async def update(self, name: str, resources: Json) -> None:
+        await self._order("POST", f"containers/{name}/update", json=resources)
+
     async def pause(self, name: str) -> None:
         """One that has ended meanwhile is still enough."""
         await self._order("POST", f"containers/{name}/pause", _NOT_FOUND, _CONFLICT)

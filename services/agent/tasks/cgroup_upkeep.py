@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from trimtab.model.spec.workload import DEFAULT_LIMITS
+from trimtab.runtime.process import wait_for_event
 
 from ..cgroups.groups import Cgroup
 from ..cgroups.home import CgroupHome
@@ -61,7 +62,7 @@ def _take_in(home: CgroupHome, record: TaskRecord, proper: Cgroup) -> None:
         cgroup.create()
     # An earlier agent may have set fewer, and systemd clears those below a unit that has stopped.
     cgroup.limit(DEFAULT_LIMITS | spec.limits if run.ends_on_oom_kill else spec.limits)
-    cgroup.book(spec.resources)
+    cgroup.book(record.resources)
     if astray:
         _move(old.pids, cgroup)
         record.cgroup, run.oom_kills_before = cgroup, 0
@@ -82,11 +83,25 @@ def take_in(home: CgroupHome, host: Host, node: Node) -> None:
             log.warning("task %s: its limits may not hold until it restarts: %s", task.record.task.id, error)
 
 
+async def follow_rebookings(node: Node) -> None:
+    """Gives runs that are under way the weights of their new bookings. One that is just starting waits."""
+    while True:
+        await wait_for_event(node.was_rebooked, _LOOK_EVERY_S if node.rebooked else None)
+        tasks, node.rebooked = node.rebooked, set()
+        for task in tasks:
+            if not task.record.finished and not await task.runner.rebook():
+                node.rebooked.add(task)
+
+
 async def keep_booked(home: CgroupHome, node: Node) -> None:
     booked, due_s = None, 0.0
     while True:
-        specs = [spec for task in node.unfinished() if (spec := task.record.spec) and not spec.image]
-        total = {name: sum(spec.resources.get(name, 0) for spec in specs) for name in ("cpu", "memory")}
+        own = [
+            task.record.resources
+            for task in node.unfinished()
+            if (spec := task.record.spec) and not spec.image
+        ]
+        total = {name: sum(each.get(name, 0) for each in own) for name in ("cpu", "memory")}
         if total != booked or time.monotonic() > due_s:
             home.book(total)
             booked, due_s = total, time.monotonic() + _BOOK_AGAIN_S

@@ -114,7 +114,7 @@ class TaskMachine:
         self._save()
 
     def _assigned(self, task: Task, spec: WorkloadSpec | None) -> None:
-        """A stop, another spec, or a new id. A stop is never taken back."""
+        """A stop, another spec or booking, or a new id. A stop is never taken back."""
         record, before = self.record, self.record.task
         if before.stop and not task.stop:
             task = task.model_copy(update={"stop": True})
@@ -130,7 +130,7 @@ class TaskMachine:
             record.former_ids.append(before.id)
         if task.id != before.id or task.reported > record.status.number:
             self._report(id=task.id, traceparent=self._spans.mark("adopt", task.traceparent))
-        elif changed and not record.finished:
+        elif (changed or task.resources != before.resources) and not record.finished:
             self._save()
         if changed:
             self._reconsider()

@@ -62,6 +62,9 @@ class Node(Roster[Supervisor]):
         self.volumes = Volumes(folder.path, self.outbox.volume_deleted)
         # Set when the assignment changes the pace of heartbeats.
         self.heartbeat_due = asyncio.Event()
+        # Tasks whose runs have yet to get the weights of a new booking.
+        self.rebooked: set[Supervisor] = set()
+        self.was_rebooked = asyncio.Event()
         self._host, self._engine, self._tracing = host, engine, tracing
         self._offer_arrived = asyncio.Event()
         self._starts = asyncio.Semaphore(_PARALLEL_STARTS)
@@ -119,6 +122,9 @@ class Node(Roster[Supervisor]):
     def _recover(self, home: Path, record: TaskRecord) -> None:
         secrets.reveal(record, self.folder)
         self._add(home, record)
+        if record.task.resources:
+            # The last agent may have recorded the booking, and got no further.
+            self.rebooked.add(self.tasks[record.task.id])
         self.volumes.recover(record)
         self.outbox.changed(record.task.id)
         if record.reclaimed:
@@ -166,6 +172,9 @@ class Node(Roster[Supervisor]):
     def _obey(self, assignment: Assignment) -> None:
         for task, spec, held in self.orders():
             if held:
+                if task.resources != held.record.task.resources:
+                    self.rebooked.add(held)
+                    self.was_rebooked.set()
                 held.tell(Assigned(task, spec))
             else:
                 self._admit(task, spec)

@@ -8,9 +8,10 @@ import numpy as np
 from trimtab.model.api.explanations import Fix
 from trimtab.model.records import Node, Pool, Workload, replace
 from trimtab.model.spec.workload import WorkloadSpec
-from trimtab.model.units import CARD, SIZED, from_units, write_amounts
+from trimtab.model.units import CARD, SIZED, Amounts, from_units, write_amounts
 from trimtab.placement.fit import Fit
 from trimtab.placement.fleet import Floats, Mask
+from trimtab.queries.bookings import sized_as
 from trimtab.queries.shares import TenantTotals
 
 from .case import Case, counted, fix, listed
@@ -94,7 +95,7 @@ def _needs(fit: Fit) -> str:
     has = [f"the label {label}={wanted[0]}" for label, wanted in require.items()]
     has += ["a container engine"] * bool(spec.image) + ["HAProxy"] * spec.needs_proxy
     whole_cards = {"gpu": math.ceil(spec.resources.get("gpu", 0))}
-    has.append(f"room for {listed(spec.resources | whole_cards)}")
+    has.append(f"room for {listed(fit.need.asks | whole_cards)}")
     return " and ".join(has)
 
 
@@ -132,6 +133,13 @@ def relaxed_rules(workload: Workload, gang: int = 0) -> Iterator[tuple[str, dict
         yield what, change_of(workload, {f"placement.{field}": value}), replace(workload, spec=relaxed)
 
 
+def booking_field(fit: Fit, resource: str, section: str = "resources") -> str:
+    """The field that lowers what it books."""
+    applied = sized_as(fit.view, fit.need.workload)
+    is_learnt = applied and resource in applied.spec.rightsized
+    return f"rightsize.{resource}.max" if is_learnt else f"{section}.{resource}"
+
+
 def of_template(fit: Fit, among: Mask) -> Iterator[Fix]:
     spec, workload = fit.need.spec, fit.need.workload
     run = fit.view.runs.get(workload.run or "")
@@ -139,13 +147,15 @@ def of_template(fit: Fit, among: Mask) -> Iterator[Fix]:
     if (nodes := fit.but_for("size") & among).any():
         node = best_of(fit, nodes)
         less = _what_is_free(fit, fit.fleet.rows[node])
-        if less and _fits(fit, spec.model_copy(update={"resources": spec.resources | less}), among):
-            fields: dict[str, object] = {f"{section}.{name}": n for name, n in write_amounts(less).items()}
+        if less and _fits(fit, spec, fit.need.asks | less, among):
+            fields: dict[str, object] = {
+                booking_field(fit, name, section): n for name, n in write_amounts(less).items()
+            }
             settings = " and ".join(f"{field} to {amount}" for field, amount in fields.items())
             yield fix(f"lower {settings}, and it fits on {node}", change=change_of(workload, fields))
     if fixed := {f"ports.{name}.host": None for name, port in spec.ports.items() if port.host}:
         ports = {name: port.model_copy(update={"host": None}) for name, port in spec.ports.items()}
-        if _fits(fit, spec.model_copy(update={"ports": ports}), among):
+        if _fits(fit, spec.model_copy(update={"ports": ports}), fit.need.asks, among):
             text = f"remove {' and '.join(fixed)}, so that a free port is chosen"
             yield fix(text, change=change_of(workload, dict(fixed)))
 
@@ -165,8 +175,8 @@ def _what_is_free(fit: Fit, row: int) -> dict[str, int | float]:
     return less
 
 
-def _fits(fit: Fit, spec: WorkloadSpec, among: Mask) -> bool:
-    need = replace(fit.need, version=replace(fit.need.version, spec=spec))
+def _fits(fit: Fit, spec: WorkloadSpec, resources: Amounts, among: Mask) -> bool:
+    need = replace(fit.need, version=replace(fit.need.version, spec=spec), resources=resources)
     return bool((Fit(fit.view, need).nodes & among).any())
 
 

@@ -48,9 +48,7 @@ def of_gang(case: Case, workload: Workload, members: Sequence[Allocation]) -> Fi
     result["title"] = (
         f"its gang {'can never' if never else 'cannot'} start: {fitting} of its {size} members would fit"
     )
-    result["details"].append(
-        f"Each asks for {listed(version.spec.resources)}, and all start together or none."
-    )
+    result["details"].append(f"Each asks for {listed(members[0].resources)}, and all start together or none.")
     if needed := fixes.limits_in_the_way(fit, size, together=True):
         result["topic"], result["refused"], result["nearest"] = "limit", [], None
         result["details"].append("Together they would take a tenant over its limit.")
@@ -113,19 +111,19 @@ def _less_of(case: Case, fit: Fit, members: Sequence[Allocation], resource: str)
 
     def all_fit(less: dict[str, int | float]) -> bool:
         spec = version.spec.model_copy(update={"resources": version.spec.resources | less})
-        smaller = [replace(member, resources=spec.resources) for member in members]
+        smaller = [replace(member, resources=member.resources | less) for member in members]
         return not _trial(case, workload, smaller, replace(version, spec=spec)).refusal
 
     if (mildest := bisect.bisect_left(cuts, True, key=all_fit)) == len(cuts):
         return None
     amount = write_amounts(cuts[mildest])[resource]
-    change = fixes.change_of(workload, {f"resources.{resource}": amount})
-    return fix(f"lower resources.{resource} to {amount}, and all fit", change=change)
+    field = fixes.booking_field(fit, resource)
+    return fix(f"lower {field} to {amount}, and all fit", change=fixes.change_of(workload, {field: amount}))
 
 
 def _ask_pools(case: Case, fit: Fit, missing: int, result: Finding) -> None:
     view, prospects = case.view, case.view.derived(Prospects).view
-    new, rules = Fit(prospects, Need(fit.need.workload, fit.need.version)), fit.need.workload.spec.placement
+    new, rules = Fit(prospects, fit.need.anywhere), fit.need.workload.spec.placement
     suited = {
         n.pool: new.fleet.rows[name] for name, n in prospects.nodes.items() if new.nodes[new.fleet.rows[name]]
     }

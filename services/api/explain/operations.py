@@ -77,7 +77,8 @@ def _without_destination(case: Case, group: Sequence[Operation]) -> Finding | No
         return None
     stays = workload.spec.stays_on_its_node
     only, without = original.node if stays else first.target, () if moving else (original,)
-    if fit := Fit(view, Need(workload, version, only=only, leaving=original, without=without)):
+    need = Need(workload, version, only=only, leaving=original, without=without, resources=first.resources)
+    if fit := Fit(view, need):
         return None
     result = no_room(case, fit, originals, moving=moving)
     what = f"moving {name_of(workload)} off {original.node}" if moving else f"version {workload.version}"

@@ -9,7 +9,7 @@ from trimtab.model.api.explanations import Finding, Fix, NearestMiss, Refused
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Pool
 from trimtab.model.units import from_units
-from trimtab.placement.fit import Fit, Need, Obstacle
+from trimtab.placement.fit import Fit, Obstacle
 from trimtab.placement.fleet import Mask
 from trimtab.placement.prospects import Prospects
 from trimtab.queries import proxies, trust
@@ -39,9 +39,7 @@ def no_room(case: Case, fit: Fit, replicas: Sequence[Allocation], *, moving: boo
     among = ~fit.fleet.mask_of(need.leaving.node if moving and need.leaving else None)
     has_room = bool((fit.but_for() & among).any())
     result = finding("problem", "room", f"{who(replicas)} cannot be placed: no node has room", about=replicas)
-    result["details"].append(
-        f"{'Each' if len(replicas) > 1 else 'It'} asks for {listed(need.spec.resources)}."
-    )
+    result["details"].append(f"{'Each' if len(replicas) > 1 else 'It'} asks for {listed(need.asks)}.")
     if not has_room:
         _survey(case, fit, among, result, replicas)
         # Only the current version can be edited, and a system workload's rules choose its slots.
@@ -115,7 +113,7 @@ def _ask_pools(case: Case, fit: Fit, result: Finding, subject: str) -> None:
     if named and named not in view.pools:
         result["details"].append(f"There is no pool {named}.")
     prospects = view.derived(Prospects).view
-    new = Fit(prospects, Need(fit.need.workload, fit.need.version))
+    new = Fit(prospects, fit.need.anywhere)
     suited = {node.pool for name, node in prospects.nodes.items() if new.nodes[new.fleet.rows[name]]}
     unsuited = {node.pool: name for name, node in prospects.nodes.items() if node.pool not in suited}
     for pool_name, node in list(unsuited.items())[:FEW]:

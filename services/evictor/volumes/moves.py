@@ -34,9 +34,17 @@ def start_carry(
     ):
         return obstacle
     version = view.version_of(original)
+    cargo = Cargo(volume.size or 0, RSYNC)
     fit = Fit(
         view,
-        Need(workload, version, only=request.target, leaving=original, brings=Cargo(volume.size or 0, RSYNC)),
+        Need(
+            workload,
+            version,
+            only=request.target,
+            leaving=original,
+            brings=cargo,
+            resources=request.resources,
+        ),
     )
     elsewhere = ~fit.fleet.mask_of(original.node)
     if not (fit.nodes & elsewhere).any():

@@ -71,7 +71,7 @@ def _why_not_larger(
     seating = seat(draft, workload, members, [free_seat(settings)], without=running)
     if not seating.refusal:
         return None
-    new_nodes = Fit(view.derived(Prospects).view, Need(workload, version))
+    new_nodes = Fit(view.derived(Prospects).view, Need(workload, version, resources=members[0].resources))
     pools = {
         node.pool or ""
         for node in new_nodes.view.nodes.values()

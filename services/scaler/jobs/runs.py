@@ -137,7 +137,7 @@ def _release_spec(view: View, spec: WorkloadSpec) -> WorkloadSpec:
     # A member of its own group starts only after this step, so waiting for it would be for ever.
     after = [name for name in spec.after if not _is_held_with(view, spec, name)]
     changes = {
-        **dict.fromkeys(("health", "ready", "autoscale", "replicas")),
+        **dict.fromkeys(("health", "ready", "autoscale", "rightsize", "replicas")),
         "type": "batch",
         "slots": [RELEASE_SLOT],
         "command": spec.release.command,

@@ -146,7 +146,7 @@ class Layout:
         # An item that is too much for its node even alone stays where it is, and nothing joins it.
         too_large = (self.sizes > self.room[self.homes]).any(axis=1)
         self.pinned: Mask = np.array(pinned) | np.isin(np.arange(len(nodes)), self.homes[too_large])
-        self._allowed: dict[tuple[str, int, int, bool], Mask] = {}
+        self._allowed: dict[tuple[str, int, tuple[float, float], int, bool], Mask] = {}
 
     def _size(self, allocations: list[Allocation], cargo: int = 0) -> Size:
         total = Counter[str]()
@@ -190,10 +190,17 @@ class Layout:
         allowed = np.ones(len(self.nodes), np.bool_)
         for allocation in self.items[item]:
             cargo = cargo_of(self._view, allocation)
-            key = allocation.uid, allocation.version, int(self.homes[item]), cargo is not None
+            key = (
+                allocation.uid,
+                allocation.version,
+                allocation.size,
+                int(self.homes[item]),
+                cargo is not None,
+            )
             if key not in self._allowed:
                 workload = self._view.workloads[allocation.workload_id]
-                fit = Fit(self._view, Need(workload, self._view.version_of(allocation), brings=cargo))
+                version = self._view.version_of(allocation)
+                fit = Fit(self._view, Need(workload, version, brings=cargo, resources=allocation.resources))
                 eligible, label = fit.eligible(), workload.spec.placement.spread
                 if label and label != "node":
                     codes = fit.fleet.labels[label]

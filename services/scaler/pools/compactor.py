@@ -77,7 +77,7 @@ class Compactor:
             parts += (
                 round(20 * sum(p[r] for p in peaks) / (node.capacity.get(r) or 1)) for r in ("cpu", "memory")
             )
-            parts.append(frozenset((a.id, a.version, compaction.may_move(view, a)) for a in replicas))
+            parts.append(frozenset((a.id, a.version, a.size, compaction.may_move(view, a)) for a in replicas))
         return hash(tuple(parts))
 
     def _advance(self, draft: Draft, pool: Pool, plan: compaction.Plan) -> list[str]:

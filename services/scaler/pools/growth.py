@@ -12,12 +12,13 @@ from trimtab.ledger.view import View
 from trimtab.model.names import natural_order
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Pool, Workload, replace
-from trimtab.model.units import in_units, to_units
+from trimtab.model.units import Amounts, in_units, to_units
 from trimtab.placement.fit import Cargo, Fit, Need, cargo_of
 from trimtab.placement.fleet import Fleet
 from trimtab.placement.packing import Size, Space, size_of
 from trimtab.placement.prospects import is_outdated
 from trimtab.queries import proxies, trust
+from trimtab.queries.bookings import resources_for
 from trimtab.queries.shares import TenantTotals
 from trimtab.queries.transfers import why_data_stays
 from trimtab.queries.volumes import pinned_to
@@ -127,7 +128,9 @@ def _waiting(draft: Draft, pool: Pool) -> list[_Item]:
             and not pinned_to(view, a, view.spec_of(a))
             and not held_back(view, a, occupied, draft.now)
         ]
-        items += _items(view, pool, workload, unprovided, {a.id: a.version for a in unprovided})
+        items += _items(
+            view, pool, workload, unprovided, {a.id: (a.version, a.resources) for a in unprovided}
+        )
     return items
 
 
@@ -146,7 +149,12 @@ def _blocked_moves(view: View, pool: Pool) -> list[_Item]:
         ]
         originals = [(o, a) for o, a in originals if workload and not pinned_to(view, a, workload.spec)]
         if workload and not workload.spec.stays_on_its_node:
-            versions = {a.id: workload.version if o.kind == "replace" else a.version for o, a in originals}
+            versions = {
+                a.id: (workload.version, resources_for(view, workload, workload.spec, a.slot))
+                if o.kind == "replace"
+                else (a.version, o.resources or a.resources)
+                for o, a in originals
+            }
             items += _items(view, pool, workload, [a for _, a in originals], versions)
     return items
 
@@ -159,7 +167,9 @@ def _blocked_carries(view: View, pool: Pool, in_vain: set[str]) -> list[_Item]:
         workload = view.workload_of(replica) if replica and replica.holds_slot else None
         if not (replica and workload and (cargo := cargo_of(view, replica))) or why_data_stays(view, replica):
             continue
-        need = Need(workload, view.version_of(replica), brings=cargo)
+        need = Need(
+            workload, view.version_of(replica), brings=cargo, resources=move.resources or replica.resources
+        )
         if move.id in in_vain or Fit(view, need):
             continue
         zones = members.zones_that_hold(view, pool, need)
@@ -167,7 +177,9 @@ def _blocked_carries(view: View, pool: Pool, in_vain: set[str]) -> list[_Item]:
             # The node that shows this will be given up as spare, and another would be no better.
             in_vain.add(move.id)
         else:
-            items += _items(view, pool, workload, [replica], {replica.id: replica.version}, cargo)
+            items += _items(
+                view, pool, workload, [replica], {replica.id: (replica.version, need.asks)}, cargo
+            )
     return items
 
 
@@ -176,14 +188,23 @@ def _items(
     pool: Pool,
     workload: Workload,
     allocations: list[Allocation],
-    versions: dict[str, int],
+    versions: dict[str, tuple[int, Amounts]],
     cargo: Cargo | None = None,
 ) -> list[_Item]:
+    """`versions` has, for each allocation, what the replica that needs room runs and books."""
     items = []
-    for version in sorted(set(versions.values())):
+    alike: dict[tuple[int, float, float], list[Allocation]] = {}
+    for allocation in allocations:
+        version, resources = versions[allocation.id]
+        alike.setdefault((version, resources.get("cpu", 0), resources.get("memory", 0)), []).append(
+            allocation
+        )
+    holdings, more = view.derived(TenantTotals), _promised(view, workload) if alike else Counter[str]()
+    for _, group in sorted(alike.items()):
+        version, resources = versions[group[0].id]
         if not (kept := view.versions.get(f"{workload.uid}/{version}")):
             continue
-        need = Need(workload, kept, brings=cargo)
+        need = Need(workload, kept, brings=cargo, resources=resources)
         zones = members.zones_that_hold(view, pool, need)
         # Where there is room, the allocator has yet to take its turn.
         if (
@@ -193,20 +214,20 @@ def _items(
         ):
             continue
         size, rules = size_of(workload, kept.spec)
+        size |= in_units(resources)
         if cargo and pool.spec.node.resources.get("disk"):
             size["disk"] = size.get("disk", 0) + to_units("disk", cargo.size)
-        holdings, more = view.derived(TenantTotals), _promised(view, workload)
         spread = _zone_counts(view, workload) if workload.spec.placement.spread == "zone" else None
-        for allocation in sorted(allocations, key=lambda a: natural_order(a.slot)):
-            if versions[allocation.id] == version:
-                # No node would help what its tenant's limit holds back.
-                more.update({} if allocation.node or allocation.credit else size)
-                if holdings.over_limit(workload.tenant, more):
-                    break
-                chosen = zones if spread is None else (min(zones, key=spread.__getitem__),)
-                if spread is not None:
-                    spread[chosen[0]] += 1
-                items.append(_Item(allocation, workload.spec.priority, size, rules, chosen))
+        for allocation in sorted(group, key=lambda a: natural_order(a.slot)):
+            # No node would help what its tenant's limit holds back.
+            charged = {} if allocation.node or allocation.credit else size
+            if holdings.over_limit(workload.tenant, more + Counter(charged)):
+                break
+            more.update(charged)
+            chosen = zones if spread is None else (min(zones, key=spread.__getitem__),)
+            if spread is not None:
+                spread[chosen[0]] += 1
+            items.append(_Item(allocation, workload.spec.priority, size, rules, chosen))
     return [] if workload.spec.gang and not _has_nodes_for(view, pool, items, len(allocations)) else items
 
 

@@ -7,9 +7,10 @@ from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Machine, Pool
 from trimtab.model.traffic import EDGE
 from trimtab.model.units import in_units
-from trimtab.placement.fit import Fit, Need
+from trimtab.placement.fit import Fit, Need, with_resources
 from trimtab.placement.packing import Size
 from trimtab.placement.prospects import Prospects, prospect_name, zones_of
+from trimtab.queries.bookings import resources_for
 
 
 def staying(view: View, pool: Pool) -> list[Machine]:
@@ -34,7 +35,7 @@ def work_on(view: View, node: str) -> list[Allocation]:
 
 def zones_that_hold(view: View, pool: Pool, need: Need) -> tuple[str | None, ...]:
     """Where a new, empty node of the pool could take the replica."""
-    fit = Fit(view.derived(Prospects).view, need)
+    fit = Fit(view.derived(Prospects).view, with_resources(view, need))
     rows = fit.fleet.rows
     return tuple(
         z for z in zones_of(pool) if (name := prospect_name(pool, z)) in rows and fit.nodes[rows[name]]
@@ -46,7 +47,7 @@ def room_on_new_node(view: View, pool: Pool) -> Size:
     room = Counter(in_units(pool.spec.node.resources))
     for workload in view.workloads_with["on_every_node"]:
         if zones_that_hold(view, pool, Need(workload, workload)):
-            room.subtract(in_units(workload.spec.resources))
+            room.subtract(in_units(resources_for(view, workload, workload.spec)))
     return dict(room)
 
 

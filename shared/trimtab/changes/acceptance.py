@@ -12,7 +12,7 @@ from ..ledger.view import View
 from ..model.api.backup import Finding
 from ..model.messages import HeldTask, Holdings, Report
 from ..model.names import natural_order
-from ..model.reasons import Reason, Why
+from ..model.reasons import Reason, SizeWhy, Why
 from ..model.records import FINISHED, Allocation, Flag, NodeKey, Slot, Version, Workload, replace
 from ..model.units import in_units
 from ..queries import shares, up_to_date
@@ -129,6 +129,12 @@ def _correct(draft: Draft, name: str, holdings: Holdings, crowded: bool, cause: 
     for allocation in list(view.live_on[name]):
         held = tasks.get(allocation.id) or tasks.get(allocation.adopts or "")
         if held and allocation.state != "pending":
+            if held.task.resources not in (None, allocation.resources) and view.doubt:
+                # Other work may run in the room that it has given up since.
+                allocation = replace(allocation, resources=held.resources)
+                draft.write(
+                    "rebook", "done", SizeWhy.booking_found(node=name), allocation, cause=cause, bounded=False
+                )
             if held.task.stop:
                 # An agent never takes a stop back.
                 lifecycle.stop(draft, allocation, Why.already_stopping(), cause)
@@ -202,7 +208,7 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
         if not why_not and rival.state != "pending" and (rival.node in fleet or not view.doubt):
             why_not = Why.slot_runs_elsewhere(node=rival.node)
     if workload and not why_not and _needs_quota(view, held):
-        asked = in_units(held.spec.resources)
+        asked = in_units(held.resources)
         freed = [(rival.tenant, quota_used(rival)) for rival in rivals]
         overrun = view.derived(shares.TenantTotals).over_limit(workload.tenant, asked, freed)
         why_not = overrun.reason if overrun else None
@@ -221,8 +227,8 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
         slot=task.slot,
         version=version.version,
         digest=version.digest_for(task.slot),
-        resources=held.spec.resources,
-        credit=held.spec.resources if why_not else None,
+        resources=held.resources,
+        credit=held.resources if why_not else None,
         framework=workload.framework if workload else None,
         state="stopping" if why_not else "running" if running else "starting",
         reason=reason,

@@ -19,6 +19,7 @@ from ..model.records import (
     Workload,
     replace,
 )
+from ..queries.bookings import resources_for
 
 _MAX_BACK_OFF_S = 60
 _REMEMBERED_NODES = 5
@@ -40,7 +41,7 @@ def new_allocation(
         slot=slot,
         version=source.version,
         digest=source.digest_for(slot),
-        resources=source.spec.resources,
+        resources=resources_for(draft.view, workload, source.spec, slot),
         framework=workload.framework,
         created_at=draft.now,
         reason=reason,

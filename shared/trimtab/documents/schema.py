@@ -104,8 +104,12 @@ class _Widening:
             return self._widened(self._read["$defs"][read["$ref"].rpartition("/")[2]], path)
         if "anyOf" in read:
             return _either(*(self._widened(branch, path) for branch in read["anyOf"]))
+        if read.get("const") is False:
+            return {"type": "boolean"}
         if "const" in read or "enum" in read:
             return {"type": "string", "enum": read.get("enum") or [read["const"]]}
+        if read["type"] == ["string", "number"]:
+            return _COUNT
         bounds = {key: read[key] for key in _BOUNDS if key in read}
         match read["type"]:
             case "object" if "properties" in read:
@@ -127,6 +131,8 @@ class _Widening:
                 return _written("[+-]?[0-9]+", "integer", **bounds)
             case "number":
                 return _written(_NUMBER, "number", **bounds)
+            case "boolean" if path == "rightsize":
+                return {"type": "boolean"}
             case "boolean":
                 return _BOOLEAN
         return _NOTHING

@@ -11,6 +11,7 @@ from ..model.records import (
     AcmeAccount,
     Allocation,
     Backups,
+    Booking,
     Certificate,
     Collected,
     Flag,
@@ -91,6 +92,8 @@ class View:
     workloads: dict[str, Workload]
     # By the name of a trait of their spec.
     workloads_with: Groups[Workload]
+    # Each in a group of its own, by its id.
+    rightsized: Groups[Workload]
     workloads_spread_over: Groups[Workload]
     workloads_of_priority: Groups[Workload]
     # By tenant/group.
@@ -104,6 +107,8 @@ class View:
     slots_of: Groups[Slot]
     slots_waiting_for: Groups[Slot]
     slots_cut_off: Groups[Slot]
+    bookings: dict[str, Booking]
+    bookings_of: Groups[Booking]
     allocations: dict[str, Allocation]
     # "Live" is anything not finished, so stopping too. "Of" is a workload's tenant/name, and "on" a node.
     live_of: Groups[Allocation]

@@ -132,6 +132,8 @@ class Task(Part):
     variables: dict[str, str] = Field(default_factory=dict)
     # Every VOLUME of its image is scratch space, as if the document listed them all.
     only_scratch: bool = False
+    # What it books, where that is not what its template says. An older agent goes by the template.
+    resources: Amounts | None = None
     traceparent: str = ""
 
 
@@ -191,7 +193,8 @@ class Assignment(Message):
         """An older agent refuses a field that it does not know. A context keeps what was dumped."""
         dumped = {} if info.context is None else info.context
         for key in templates.keys() - dumped.keys():
-            dumped[key] = templates[key].model_dump(mode="json", exclude_defaults=True)
+            # No agent needs `rightsize`: each task says what it books.
+            dumped[key] = templates[key].model_dump(mode="json", exclude={"rightsize"}, exclude_defaults=True)
         return {key: dumped[key] for key in templates}
 
 
@@ -278,6 +281,10 @@ class HeldTask(Part):
     status: TaskStatus
     # By name, for the secrets that it holds.
     secret_stamps: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def resources(self) -> Amounts:
+        return self.task.resources or self.spec.resources
 
     @property
     def workload_id(self) -> str:

@@ -14,13 +14,14 @@ from ..ledger.draft import Draft
 from ..ledger.view import View
 from ..model.messages import CONTAINERS_ONLY
 from ..model.reasons import Reason, Why
-from ..model.records import Allocation, AllocationState, Offer, Version, Workload, replace
+from ..model.records import NEW_SLOTS, Allocation, AllocationState, Offer, Version, Workload, replace
 from ..model.spec.levels import DOCUMENT_LEVEL, PROXY_LEVEL, fields_above, level_needed
 from ..model.spec.workload import WorkloadSpec
 from ..model.storage import RSYNC
 from ..model.traffic import PROXY
 from ..model.units import CARD, Amounts, format_units, in_units, to_units
 from ..queries import proxies, trust
+from ..queries.bookings import resources_for
 from ..queries.shares import Overrun, TenantTotals, rely_on_limits
 from ..queries.volumes import group_node, group_volume_of, pinned_to, pins, volume_of
 from .fleet import POOL, Fleet, Ints, Mask
@@ -60,10 +61,32 @@ class Need(Struct, frozen=True):
     waiting: Allocation | None = None
     # With this, its slot is not pinned.
     brings: Cargo | None = None
+    # What it books, where `waiting` or `leaving` does not say that. A fit fills it in.
+    resources: Amounts | None = None
 
     @property
     def spec(self) -> WorkloadSpec:
         return self.version.spec
+
+    @property
+    def asks(self) -> Amounts:
+        return self.spec.resources if self.resources is None else self.resources
+
+    @property
+    def anywhere(self) -> "Need":
+        """Without what ties it to the nodes that there are, to be tried on those that pools could add."""
+        return Need(self.workload, self.version, resources=self.resources)
+
+
+def with_resources(view: View, need: Need) -> Need:
+    """A replica keeps its booking as long as it keeps its version. Any other starts at its slot's."""
+    if need.resources is not None:
+        return need
+    own = need.waiting or need.leaving
+    if own and own.version == need.version.version:
+        return replace(need, resources=own.resources)
+    slot = own.slot if own else NEW_SLOTS
+    return replace(need, resources=resources_for(view, need.workload, need.spec, slot))
 
 
 Obstacle = Literal[
@@ -85,6 +108,7 @@ class Fit:
     """Which nodes could take the replica now. Bookings may fill a node completely."""
 
     def __init__(self, view: View, need: Need) -> None:
+        need = with_resources(view, need)
         slot = need.waiting or need.leaving
         # The node that has the slot's data.
         self.pinned = pinned_to(view, slot, need.spec) if slot else group_node(view, need.spec)
@@ -94,7 +118,7 @@ class Fit:
             need = replace(need, only=self.pinned)
         self.view, self.need = view, need
         self.fleet = view.derived(Fleet)
-        self.asked = {name: to_units(name, n) for name, n in need.spec.resources.items() if n}
+        self.asked = {name: to_units(name, n) for name, n in need.asks.items() if n}
         self._gone = [holder for holder in need.without if holder.node]
         self.over_limit = self.over_limit_now() if view.tenants else None
         self._considered = (
@@ -132,9 +156,7 @@ class Fit:
             return self.over_limit.reason
         causes, prospects = self._causes(), self.view.derived(Prospects).view
         if prospects.nodes and not self.need.only:
-            if new_node := Fit(
-                prospects, Need(self.need.workload, self.need.version, brings=self.need.brings)
-            ):
+            if new_node := Fit(prospects, replace(self.need.anywhere, brings=self.need.brings)):
                 return Why.waiting_for_pool(causes="".join(f"{cause}; " for cause in causes))
             causes += new_node._causes()
         if not causes and not self._considered.any():
@@ -340,11 +362,11 @@ def _no_card(asked: int, cards: Ints, refused: Mask) -> str:
     return f"needs {asked // CARD} whole GPUs, at most {(cards[refused] == CARD).sum(axis=1).max()} free"
 
 
-def _devices(view: View, node: str, spec: WorkloadSpec) -> tuple[int, ...]:
+def _devices(view: View, node: str, resources: Amounts) -> tuple[int, ...]:
     """Whole cards are alike. For a fraction, the card on which it strands least."""
-    if not (gpu := to_units("gpu", spec.resources.get("gpu", 0))):
+    if not (gpu := to_units("gpu", resources.get("gpu", 0))):
         return ()
-    asked = in_units(spec.resources)
+    asked = in_units(resources)
     fleet = view.derived(Fleet)
     row = fleet.rows[node]
     if gpu < CARD:
@@ -400,5 +422,5 @@ def booked_on(
         prefers=None,
         follows=False,
         claims=False,
-        devices=_devices(draft.view, node, spec),
+        devices=_devices(draft.view, node, allocation.resources),
     )

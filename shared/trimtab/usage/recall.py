@@ -59,9 +59,12 @@ class Recorded:
 
     def steps(self, wanted: Wanted) -> list[Step]:
         """The slot's own, and for the time before those that are kept, its workload's average replica."""
-        own = list(self._steps("slots", wanted)) if wanted.slot else []
+        own = self.own_steps(wanted)
         before = own[0].start if own else np.inf
         return [*self._steps("totals", wanted, before), *own]
+
+    def own_steps(self, wanted: Wanted) -> list[Step]:
+        return list(self._steps("slots", wanted)) if wanted.slot else []
 
     def _steps(self, plane: Plane, wanted: Wanted, before: float = np.inf) -> Iterator[Step]:
         if not (frames := self._frames[plane]) or frames[0].end > before:

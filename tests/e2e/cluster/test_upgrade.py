@@ -242,5 +242,6 @@ def test_every_field_since_the_last_release_is_kept_from_its_agents(released):
     assert WorkloadSpec(name="w", command="x", secrets={"A": {"secret": "a"}}).model_dump()["secrets"] == {
         "A": "a"
     }
-    known = {"secrets.secret", *(path.replace(".*", "") for path in ADDED_AT)}
+    # No agent is sent `rightsize`.
+    known = {"secrets.secret", "rightsize", *(path.replace(".*", "") for path in ADDED_AT)}
     assert "container" in outermost and outermost <= known

@@ -54,6 +54,7 @@ from .image_volumes import ImageVolumes
 from .logs import copy_logs
 from .meter import EngineSamples, find_cgroup, find_process, processes_of
 from .places import binds, give_to_user, mount_given
+from .rebooking import rebook_container
 from .stop import ask_container
 
 NOTES_FILE = "container.json"
@@ -184,7 +185,7 @@ class ContainerRunner:
             await asyncio.to_thread(mount_for_container, self._home, record, self._image, mounted)
             await asyncio.to_thread(result_file.mount_for_container, self._home, record, mounted)
             await asyncio.to_thread(mount_given, self._home, config, self._image)
-            config["HostConfig"] |= bookings(self._spec, await engine.traits(), engine.parents)
+            config["HostConfig"] |= bookings(record.spec_as_booked, await engine.traits(), engine.parents)
             fit_to_host(config, engine.settings)
             await self.discard()
             record.run, record.data_in = ContainerRun(boot_id=boot_id(), container=name), ""
@@ -224,7 +225,7 @@ class ContainerRunner:
                     await self._inspect()
         self._cgroup = find_cgroup(notes.process) if notes.process else None
         if self._cgroup and not self._record.task.stop:
-            await asyncio.to_thread(book_in_place, self._cgroup, self._spec)
+            await asyncio.to_thread(book_in_place, self._cgroup, self._record.spec_as_booked)
         self._samples = EngineSamples()
         self._checks = ContainerChecks(self._engine, notes.container, self._cgroup, inherited=inherited)
         return notes.started
@@ -430,6 +431,13 @@ class ContainerRunner:
 
     async def pids(self) -> set[int]:
         return await asyncio.to_thread(processes_of, self._notes.process, self._cgroup)
+
+    async def rebook(self) -> bool:
+        if not (self._running and self._checks):
+            return False
+        return await rebook_container(
+            self._engine, self._notes.container, self._cgroup, self._record.spec_as_booked
+        )
 
     async def meter(self) -> Meter:
         return self._cgroup.counters if self._cgroup else self._samples.counters

@@ -121,4 +121,4 @@ class Host:
         environment = environment_for(
             task, spec, self.node, base, self.cards.variables(task), record.revealed, str(work), result
         )
-        return Surroundings(spec, home, user, environment, enclosure, open_files_for(spec))
+        return Surroundings(record.spec_as_booked, home, user, environment, enclosure, open_files_for(spec))

@@ -36,6 +36,7 @@ from ...health.http_and_tcp import own_hosts
 from ...logs.reading import TaskLog
 from ...restarts import counts_after_reboot
 from ...state import Run, TaskRecord
+from ...system import oom
 from ...system.process_discovery import Snapshot
 from ...system.procfs import Process, Stat, boot_id, uptime_s
 from ..stopping import Stop, end_tree
@@ -99,10 +100,10 @@ class ProcessRunner:
         (home / "run").unlink(missing_ok=True)
         (home / "run").touch(0o600)
         refused = None
-        host.expect_task(spec.resources, record.cgroup is not None)
+        host.expect_task(record.resources, record.cgroup is not None)
         if cgroup := self._make_cgroup():
             refused = cgroup.limit(DEFAULT_LIMITS | spec.limits)
-            cgroup.book(spec.resources)
+            cgroup.book(record.resources)
             cgroup.die_together()
         launched = launch(
             command,
@@ -324,6 +325,15 @@ class ProcessRunner:
 
     async def pids(self) -> set[int]:
         return {member.pid for member in await self._members()}
+
+    async def rebook(self) -> bool:
+        record = self._record
+        if not record.run:
+            return False
+        if record.cgroup:
+            record.cgroup.book(record.resources)
+        await asyncio.to_thread(oom.adjust, await self.pids(), oom.score_for(record.resources["memory"]))
+        return True
 
     async def meter(self) -> Meter:
         if cgroup := self._cgroup:

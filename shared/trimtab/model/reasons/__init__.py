@@ -3,7 +3,8 @@
 from .base import Reason
 from .control import Why
 from .data import DataWhy
+from .sizes import SizeWhy
 from .tasks import TaskWhy
 from .tls import TlsWhy
 
-__all__ = ["DataWhy", "Reason", "TaskWhy", "TlsWhy", "Why"]
+__all__ = ["DataWhy", "Reason", "SizeWhy", "TaskWhy", "TlsWhy", "Why"]

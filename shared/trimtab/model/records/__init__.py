@@ -19,6 +19,7 @@ from .allocations import (
     RebalanceRequest,
 )
 from .base import OfWorkload, Record, job_id, trace_id
+from .bookings import NEW_SLOTS, Booking, Kill
 from .collected import Collected
 from .discovery import Polled
 from .hosts import AcmeAccount, Certificate, Host

@@ -135,6 +135,11 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
         return self.reason if isinstance(self.reason, Reason) else Reason.of(self.code, self.reason)
 
     @property
+    def size(self) -> tuple[float, float]:
+        """All in which its booking may differ from that of another replica of its version."""
+        return self.resources.get("cpu", 0), self.resources.get("memory", 0)
+
+    @property
     def phase(self) -> AllocationPhase:
         if self.state != "pending":
             return self.state
@@ -215,6 +220,8 @@ class Operation(Record, frozen=True, kw_only=True):
     room: Amounts = {}
     # The GPU to which a share changes, in a move within one node.
     devices: tuple[int, ...] = ()
+    # What the replacement books, if the replica moves because its booking has outgrown its node.
+    resources: Amounts | None = None
     stop_first: bool = False
     # A replacement that keeps the replica's version, since a newer one waits to be promoted.
     renews: bool = False

@@ -139,6 +139,7 @@ class Workload(OfWorkload, frozen=True, kw_only=True):
         group = self.rollout.together if self.rollout else None
         return {
             "workloads_with": trait,
+            "rightsized": self.workload_id if spec.rightsize and not self.run else None,
             "rolling_together": group and f"{self.tenant}/{group}",
             "rolling_with_trace": (self.rollout and self.trace) or None,
             "workloads_spread_over": spec.placement.spread,

@@ -32,6 +32,7 @@ from .provisions import (
     VolumeSpec,
     connect_variable,
 )
+from .rightsize import Ranges, RightsizeSection
 from .routes import OwnCertificate, Route, is_wildcard
 from .sections import (
     Check,
@@ -117,6 +118,7 @@ class WorkloadSpec(Strict):
     ready: Ready | None = None
     routes: list[Route] = []
     autoscale: Autoscale | None = None
+    rightsize: RightsizeSection = None
     update: Update = Update()
     disruption: Disruption = Disruption()
     connect: dict[Name, Neighbour] = {}
@@ -295,6 +297,7 @@ class WorkloadSpec(Strict):
             self._run_faults(),
             self._gang_faults(),
             self._data_faults(),
+            self.rightsize.faults(self.limits, self.autoscale) if self.rightsize else (),
         )
         if fault := next(faults, None):
             raise BadField(*fault)
@@ -453,6 +456,11 @@ class WorkloadSpec(Strict):
     def on_demand(self) -> bool:
         """Applying it starts nothing: it runs when it is dispatched, or on its schedule."""
         return self.parameters is not None or self.schedule is not None
+
+    @property
+    def rightsized(self) -> Ranges:
+        """The resources whose bookings follow usage."""
+        return self.rightsize.ranges(self.limits, self.autoscale) if self.rightsize else {}
 
     @property
     def run_rules(self) -> Runs:

@@ -1,0 +1,1 @@
+"""Right-sizing: bookings that follow usage, slot by slot and without a restart."""

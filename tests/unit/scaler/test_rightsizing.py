@@ -1,0 +1,335 @@
+"""Bookings that follow usage, on the in-memory cluster."""
+
+import pytest
+from pydantic import ValidationError
+
+from tests.support.world import GiB, Sandbox, spec
+from trimtab.changes import intents, runs, versions
+from trimtab.model.messages import NodeStats, Usage
+from trimtab.model.reasons import SizeWhy, TaskWhy
+from trimtab.model.records import NEW_SLOTS
+from trimtab_services.registrar.assignments import assignment_for
+
+MiB = 2**20
+# It shrinks after 100 s of history.
+SHORT = {"rightsize.window": "1400s"}
+LARGE = {"cpu": 2, "memory": "2GiB"}
+
+
+def sandbox(nodes=2):
+    return Sandbox(nodes, settings=SHORT, without=["rebalancer"])
+
+
+def use(world, mib, seconds=120, cpu=0.2, name="web", **others):
+    world.run_with({name: {"cpu": cpu, "memory": mib * MiB}, **others}, seconds, every_s=5)
+
+
+def memory(world, name="web"):
+    return [a.resources["memory"] / MiB for a in world.live(name) if a.wanted]
+
+
+def booking(world, slot="0", name="web"):
+    return world.view.bookings[f"{world.workload(name).uid}/{slot}"]
+
+
+def kill(world, why=TaskWhy.node_out_of_memory, name="web", state="running"):
+    (replica,) = world.live(name)
+    world.now += 1
+    restarts = replica.restarts + (state == "running")
+    world.report(replica, state=state, restarts=restarts, crash="out of memory", crash_code=why.code)
+    world.settle()
+
+
+def shrunk(nodes=2, **fields):
+    world = sandbox(nodes)
+    world.apply(**{"resources": LARGE, "rightsize": True} | fields)
+    use(world, 200)
+    return world
+
+
+def test_it_shrinks_in_place_on_enough_history_and_then_rests():
+    world = sandbox()
+    world.apply(resources=LARGE, rightsize=True, replicas=2)
+    ids = [a.id for a in world.live()]
+    use(world, 200, seconds=90)
+    assert memory(world) == [2048, 2048]
+    use(world, 200, seconds=30)
+    assert all(200 < each < 260 for each in memory(world))
+    assert all(0.2 < a.resources["cpu"] < 0.3 for a in world.live())
+    assert [a.id for a in world.live()] == ids
+    assert booking(world).code == SizeWhy.booking_follows_usage.code
+    position = world.view.position
+    use(world, 200, seconds=300)
+    assert world.view.position == position
+
+
+def test_it_grows_with_the_first_sample_that_is_over():
+    world = sandbox()
+    world.apply(rightsize=True)
+    use(world, 500, seconds=5)
+    assert memory(world)[0] > 500
+
+
+def test_the_same_document_changes_nothing():
+    world = shrunk()
+    position = world.view.position
+    assert world.apply(resources=LARGE, rightsize=True)[0] == "unchanged"
+    assert world.view.position == position
+
+
+def test_adding_and_removing_it_restarts_nothing():
+    world = sandbox()
+    world.apply(resources=LARGE)
+    (first,) = world.live()
+    world.apply(resources=LARGE, rightsize=True)
+    use(world, 200)
+    assert memory(world)[0] < 260
+    world.apply(resources=LARGE)
+    (last,) = world.live()
+    assert (last.id, last.resources) == (first.id, first.resources)
+    assert not world.view.bookings
+
+
+def test_without_the_section_it_waits_in_place_for_the_room_that_it_gave_up():
+    world = shrunk()
+    (first,) = world.live()
+    world.apply_on(first.node, "other", resources={"memory": "7GiB"})
+    world.apply(resources=LARGE)
+    use(world, 200, seconds=30)
+    assert booking(world).held_code == SizeWhy.booking_cannot_move.code
+    world.do(intents.delete_workload, world.workload("other"))
+    use(world, 200, seconds=30)
+    assert [(a.id, a.resources["memory"]) for a in world.live()] == [(first.id, 2 * GiB)]
+    assert not world.view.bookings
+
+
+def test_new_replicas_start_at_the_learnt_size():
+    world = shrunk()
+    (learnt,) = memory(world)
+    world.do(versions.scale_workload, world.workload(), 3)
+    assert memory(world) == [learnt] * 3
+    world.apply(resources=LARGE, rightsize=True, replicas=3, env={"A": "1"})
+    world.advance(120)
+    assert {a.version for a in world.live()} == {2}
+    assert memory(world) == [learnt] * 3
+    world.lose(world.live()[0].node)
+    world.advance(120)
+    assert memory(world) == [learnt] * 3
+    assert all(a.healthy for a in world.live())
+
+
+def test_replicas_that_waited_at_the_written_size_are_placed_at_the_learnt_one():
+    world = shrunk(1, replicas=6)
+    assert all(a.healthy and a.resources["memory"] < 260 * MiB for a in world.live())
+
+
+def test_room_that_is_given_back_goes_to_waiting_work_at_once():
+    world = sandbox(1)
+    world.apply(resources={"memory": "6GiB"}, rightsize=True)
+    world.apply("other", resources={"memory": "6GiB"})
+    use(world, 200)
+    assert world.live("other")[0].healthy
+
+
+def test_each_slot_has_its_own_size_and_one_that_needed_no_change_keeps_it():
+    world = sandbox(1)
+    world.apply(resources={"memory": "1GiB"}, rightsize={"cpu": False}, slots=["big", "a", "b", "c", "d"])
+    for _ in range(30):
+        used = {a.id: Usage(memory=(940 if a.slot == "big" else 100) * MiB) for a in world.live()}
+        world.publish(NodeStats(node="n1", time=world.now, usage=Usage(), allocations=used))
+        world.advance(5)
+    assert booking(world, NEW_SLOTS).resources["memory"] < 130 * MiB
+    world.exit(world.live()[-1])
+    assert memory(world)[-1] == 1024
+    assert all(each < 130 for each in memory(world)[:-1])
+
+
+def test_a_raised_figure_is_a_new_start_and_a_rollback_returns_to_what_was_learnt():
+    world = shrunk(update={"canary": 1})
+    (learnt,) = memory(world)
+    raised = {"resources": LARGE | {"memory": "3GiB"}, "rightsize": True}
+    world.apply(**raised, update={"canary": 1})
+    use(world, 200, seconds=30)
+    assert memory(world) == [learnt, 3072]
+    world.do(versions.roll_back, world.workload())
+    world.advance(200)
+    assert memory(world) == [learnt]
+    world.apply(**raised)
+    use(world, 200, seconds=90)
+    assert memory(world) == [3072]
+    use(world, 200, seconds=60)
+    assert memory(world)[0] < 260
+
+
+def test_a_booking_that_outgrows_its_node_moves_at_its_new_size():
+    world = sandbox()
+    world.apply_on("n1", "other", resources={"memory": "7GiB"})
+    world.apply_on("n1", "web", rightsize=True)
+    use(world, 1500, seconds=60)
+    (move,) = world.operations("move")
+    (replica,) = world.live()
+    assert (move.state, move.code, replica.node) == ("done", SizeWhy.booking_outgrew_node.code, "n2")
+    assert replica.resources["memory"] == move.resources["memory"] > 1500 * MiB
+    assert booking(world).resources == replica.resources
+
+
+def test_a_pool_grows_for_it():
+    world = sandbox(0)
+    world.pool(max=2)
+    world.apply("other", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply(rightsize=True)
+    world.advance(10)
+    assert len(world.view.nodes) == 1
+    use(world, 1500, seconds=60)
+    assert len(world.view.nodes) == 2 and memory(world)[0] > 1500
+
+
+@pytest.mark.parametrize(
+    ("nodes", "fields", "why"),
+    [
+        (1, {}, SizeWhy.booking_without_room),
+        (2, {"disruption": {"move": "never"}}, SizeWhy.booking_cannot_move),
+        (2, {"volumes": {"data": "data"}}, SizeWhy.booking_cannot_move),
+        (2, {"gang": True}, SizeWhy.booking_cannot_move),
+    ],
+)
+def test_what_cannot_move_takes_what_its_node_has(nodes, fields, why):
+    world = sandbox(nodes)
+    world.apply_on("n1", "other", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply_on("n1", "web", rightsize=True, **fields)
+    use(world, 1500, seconds=60)
+    assert memory(world) == [1024] and booking(world).held_code == why.code
+    assert not world.operations("move")
+    world.do(intents.delete_workload, world.workload("other"))
+    use(world, 1500, seconds=30)
+    assert memory(world)[0] > 1500 and not booking(world).held
+
+
+def test_it_stays_within_its_bounds_its_limits_and_any_node():
+    world = sandbox()
+    world.apply("low", rightsize={"memory": {"min": "300MiB"}})
+    assert memory(world, "low") == [300]
+    world.apply("max", rightsize={"memory": {"max": "300MiB"}})
+    world.apply("limit", rightsize=True, limits={"memory": "400MiB"})
+    used = {"low": {"memory": MiB}, "max": {"memory": GiB}, "limit": {"memory": 399 * MiB}}
+    world.run_with(used, 150, every_s=5)
+    assert [memory(world, name)[0] for name in used] == [300, 300, 400]
+    assert booking(world, name="max").held_code == SizeWhy.booking_at_bound.code
+    world.apply("max", rightsize={"memory": {"max": "200MiB"}})
+    assert memory(world, "max") == [200]
+    world.add("n3")
+    world.apply(rightsize=True)
+    use(world, 8100, seconds=60)
+    assert memory(world) == [8192] and booking(world).held_code == SizeWhy.booking_beyond_nodes.code
+
+
+def test_it_stays_within_its_tenants_limit():
+    world = sandbox()
+    world.tenant("default", limit={"memory": "1GiB"})
+    world.apply(rightsize=True, replicas=2)
+    use(world, 700, seconds=30)
+    assert sum(memory(world)) == 1024
+    assert SizeWhy.booking_over_limit.code in {each.held_code for each in world.view.bookings.values()}
+
+
+def test_it_leaves_alone_what_autoscale_aims_at():
+    world = shrunk(autoscale={"min": 1, "max": 4, "cpu": 0.7})
+    assert [a.resources["cpu"] for a in world.live()] == [2] and memory(world)[0] < 260
+    world = shrunk()
+    world.apply(resources=LARGE, rightsize=True, autoscale={"min": 1, "max": 4, "cpu": 0.7})
+    assert [a.resources["cpu"] for a in world.live()] == [2]
+
+
+def test_kills_at_start_up_raise_it_at_once_and_do_not_add_up():
+    world = sandbox()
+    world.apply(resources={"memory": "400MiB"}, rightsize=True)
+    kill(world)
+    assert memory(world) == [500] and booking(world).code == SizeWhy.booking_after_oom_kill.code
+    for state in ("running", "failed", "running", "failed"):
+        world.start("scaler")
+        kill(world, state=state)
+        world.advance(5)
+    assert memory(world) == [500]
+    use(world, 100, seconds=1300)
+    assert memory(world) == [500]
+    use(world, 100, seconds=200)
+    assert memory(world)[0] < 130
+
+
+def test_a_kill_by_its_limit_books_the_limit_and_another_crash_nothing():
+    world = sandbox()
+    world.apply(rightsize=True, limits={"memory": "300MiB"})
+    kill(world, TaskWhy.exited)
+    assert memory(world) == [64]
+    kill(world, TaskWhy.out_of_memory, state="failed")
+    assert memory(world) == [300]
+
+
+def test_a_jobs_next_run_starts_at_what_the_last_needed():
+    world = sandbox()
+    world.apply(type="batch", parameters={}, rightsize=True, limits={"memory": "2GiB"})
+
+    def start():
+        world.do(runs.dispatch, world.workload(), {})
+        return next(a for a in world.view.in_runs_of["default/web"] if a.wanted)
+
+    first = start()
+    use(world, 500, seconds=20)
+    world.exit(first, "complete")
+    second = start()
+    assert 500 * MiB < second.resources["memory"] < 700 * MiB
+    world.exit(second, crash_code=TaskWhy.out_of_memory.code)
+    assert start().resources["memory"] == 2 * GiB
+
+
+def test_a_new_scaler_does_not_shrink_on_too_little():
+    world = sandbox()
+    world.apply(rightsize=True)
+    use(world, 900)
+    (grown,) = memory(world)
+    world.start("scaler")
+    use(world, 100, seconds=90)
+    assert memory(world) == [grown]
+
+
+def test_compaction_gives_the_freed_nodes_back():
+    world = sandbox(0)
+    world.pool(idle="30s")
+    world.apply(resources={"memory": "6GiB"}, rightsize=True, replicas=3)
+    world.advance(10)
+    assert len(world.view.nodes) == 3
+    use(world, 200, seconds=400)
+    assert len(world.view.nodes) == 1
+
+
+def test_records_go_with_their_slots_and_their_workload():
+    world = shrunk(replicas=3)
+    world.do(versions.scale_workload, world.workload(), 1)
+    world.drivers["scaler"].news.sweep = True
+    world.settle()
+    assert {each.slot for each in world.view.bookings.values()} == {NEW_SLOTS, world.live()[0].slot}
+    world.do(intents.delete_workload, world.workload())
+    assert not world.view.bookings
+
+
+def test_an_agent_is_told_the_booking_and_never_the_section():
+    world = shrunk(1)
+    assignment = assignment_for(world.view, "n1", world.settings)
+    assert assignment.tasks[0].resources == world.live()[0].resources
+    assert "rightsize" not in assignment.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"rightsize": "yes"}, "expected true, false, or bounds"),
+        ({"rightsize": {"cpu": {"min": 2, "max": 1}}}, "min is more than max"),
+        ({"rightsize": {"memory": {"max": 512}}}, "without a unit"),
+        ({"rightsize": {"memory": {"min": "2GiB"}}, "limits": {"memory": "1GiB"}}, "limits.memory"),
+        ({"rightsize": {"cpu": {"max": 1}}, "autoscale": {"max": 2, "cpu": 0.5}}, "autoscale.cpu"),
+        ({"rightsize": {"cpu": False, "memory": False}}, "nothing is left"),
+    ],
+)
+def test_a_section_that_cannot_be_kept_is_refused(fields, said):
+    with pytest.raises(ValidationError, match=said):
+        spec(**fields)
