@@ -2,6 +2,9 @@
 
 import contextlib
 import socket
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
@@ -41,10 +44,30 @@ def address_given_to(cluster, workload):
     return host, int(port)
 
 
+@contextlib.contextmanager
+def requests_to(cluster, name, path="/"):
+    """Yields how often each status has come."""
+    statuses, done = Counter(), threading.Event()
+
+    def ask():
+        while not done.wait(0.01):
+            statuses[cluster.ask(name, path).status_code] += 1
+
+    with ThreadPoolExecutor() as threads:
+        asking = threads.submit(ask)
+        try:
+            cluster.wait(lambda: statuses.total() >= 100, "some requests")
+            yield statuses
+        finally:
+            done.set()
+        asking.result()
+
+
 class OneEdge(Cluster):
-    def start(self, nodes=1, settings=None):
+    def start(self, nodes=1, settings=None, node_resources=None):
         self.edge = LOOPBACK, free_port()
-        return super().start("--nodes", str(nodes), "--edge-port", str(self.edge[1]), settings=settings)
+        sizes = ("--node-resources", node_resources) if node_resources else ()
+        return super().start("--nodes", str(nodes), "--edge-port", str(self.edge[1]), *sizes, settings=settings)
 
     def ask(self, name, path="/"):
         """One request, with no retry."""

@@ -13,15 +13,17 @@ from ruamel.yaml import YAML
 from trimtab.client import Client
 from trimtab.host.child import Child
 from trimtab.host.console import say, warn
-from trimtab.model.api.listings import AllocationRow
+from trimtab.model.api.listings import AllocationRow, NodeRow
 from trimtab.model.errors import TrimtabError
 
 from .narrator import Narrator
 
 _TENANT = "demo"
-_EXAMPLES = ("web", "miners", "primes", "site")
+_EXAMPLES = ("web", "miners", "primes", "site", "small", "large")
 # Two miners overload a node, and one does not.
 _MINER_SHARE = 0.55
+# Of a node's memory: the large replica fits beside no small one, and two small ones fit together.
+_SMALL_SHARE, _LARGE_SHARE = 0.3, 0.75
 
 
 def run(url: str, token: str, command: str, agents: Mapping[str, Child], edge_port: int | None) -> None:
@@ -42,7 +44,10 @@ class _Demo:
         if self._present(*_EXAMPLES):
             self._narrator.chapter("Removing what the last demo left.")
             self._delete(*_EXAMPLES)
+        for node in self._usable_nodes():
+            self._client.uncordon(node["name"])
         site = self._open_a_site(edge_port) if edge_port else None
+        self._make_room()
         self._start_lopsided()
         self._crash_a_process()
         self._silence_a_node()
@@ -67,9 +72,6 @@ class _Demo:
         url = f"http://localhost:{edge_port}/"
         self._narrator.chapter("First, a site behind the edge.")
         try:
-            for node in self._client.nodes():
-                if node["name"] in self._agents and node["state"] != "lost":
-                    self._client.uncordon(node["name"])
             self._apply("site")
             self._healthy("site", 2)
         except TrimtabError as error:
@@ -78,13 +80,37 @@ class _Demo:
         self._narrator.aside(f"it answers at {url} throughout what follows")
         return url
 
-    def _start_lopsided(self) -> None:
+    def _usable_nodes(self) -> list[NodeRow]:
         usable = [n for n in self._client.nodes() if n["name"] in self._agents and n["state"] != "lost"]
         if len(usable) < 2:
             raise TrimtabError("it needs two nodes")
-        first, *others = usable
-        self._narrator.chapter(f"1. A lopsided start: only {first['name']} is open, so it gets both miners.")
-        self._client.uncordon(first["name"])
+        return usable
+
+    def _make_room(self) -> None:
+        nodes = self._usable_nodes()
+        memory = min(node["capacity"]["memory"] for node in nodes)
+        small, large = (f"{int(share * memory) >> 20}MiB" for share in (_SMALL_SHARE, _LARGE_SHARE))
+        self._narrator.chapter(
+            f"1. Each node gets a replica of {small}. One of {large} then fits nowhere, "
+            "until a move makes room."
+        )
+        try:
+            self._book("small", small, len(nodes))
+            self._book("large", large, 1)
+            self._healthy("small", len(nodes))
+        except TrimtabError as error:
+            self._narrator.aside(f"no room was made ({error}): other work may have taken it")
+        self._delete("small", "large")
+
+    def _book(self, name: str, memory: str, replicas: int) -> None:
+        """Idle replicas, of which only the booking matters."""
+        document = {"name": name, "tenant": _TENANT, "replicas": replicas, "command": ["sleep", "infinity"]}
+        self._client.apply(json.dumps(document | {"resources": {"cpu": 0.01, "memory": memory}}), name)
+        self._healthy(name, replicas)
+
+    def _start_lopsided(self) -> None:
+        first, *others = self._usable_nodes()
+        self._narrator.chapter(f"2. A lopsided start: only {first['name']} is open, so it gets both miners.")
         cores = _MINER_SHARE * first["capacity"]["cpu"]
         try:
             for node in others:
@@ -98,7 +124,7 @@ class _Demo:
         self._healthy("web", 3)
 
         self._narrator.chapter(
-            "2. The miners use far more CPU than they booked. If that lasts, one is moved."
+            "3. The miners use far more CPU than they booked. If that lasts, one is moved."
         )
         try:
             if cores > 1:
@@ -109,7 +135,7 @@ class _Demo:
             self._narrator.aside(f"no move ({error}): the miners did not get enough CPU to overload a node")
 
     def _crash_a_process(self) -> None:
-        self._narrator.chapter("3. A web server crashes (kill -9), and its agent starts it again.")
+        self._narrator.chapter("4. A web server crashes (kill -9), and its agent starts it again.")
         victim = self._healthy("web", 3)[0]
         if victim["pid"] and victim["node"] in self._agents:
             os.kill(victim["pid"], signal.SIGKILL)
@@ -122,19 +148,19 @@ class _Demo:
         serving = {replica["node"] or "" for replica in self._healthy("web", 3)} & self._agents.keys()
         node = max(serving, key=lambda name: (name not in mining, name))
         self._narrator.chapter(
-            f"4. {node} falls silent (its agent is frozen), and its work is replaced elsewhere."
+            f"5. {node} falls silent (its agent is frozen), and its work is replaced elsewhere."
         )
         self._agents[node].send(signal.SIGSTOP)
         try:
             self._narrator.until(lambda: self._state(node) == "lost", f"{node} to be lost")
             self._healthy("web", 3)
-            self._narrator.chapter(f"5. {node} returns, and stops the copies that were replaced.")
+            self._narrator.chapter(f"6. {node} returns, and stops the copies that were replaced.")
         finally:
             self._agents[node].send(signal.SIGCONT)
         self._narrator.until(lambda: self._state(node) != "lost", f"{node} to return")
 
     def _run_a_batch_and_clean_up(self) -> None:
-        self._narrator.chapter("6. A batch job runs to its end.")
+        self._narrator.chapter("7. A batch job runs to its end.")
         self._apply("primes")
         self._narrator.until(lambda: self._client.workloads(f"{_TENANT}/primes")[0]["outcome"], "the batch")
         for finished in self._replicas("primes", finished=True):
@@ -142,7 +168,7 @@ class _Demo:
                 f"primes[{finished['slot']}] printed: {self._client.logs(finished['id'])['text'].strip()}"
             )
 
-        self._narrator.chapter("7. Clean-up: the miners are deleted, and finished work is collected.")
+        self._narrator.chapter("8. Clean-up: the miners are deleted, and finished work is collected.")
         self._delete("miners", "primes")
 
     def _apply(self, example: str, **env: str) -> None:

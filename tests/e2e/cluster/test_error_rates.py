@@ -1,14 +1,10 @@
 """Rollouts judged by what their replicas answer to real requests."""
 
 import json
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from tests.support.one_edge import OneEdge, site
+from tests.support.one_edge import OneEdge, requests_to, site
 from trimtab.model.reasons import Why
 
 
@@ -16,25 +12,6 @@ from trimtab.model.reasons import Why
 def cluster(tmp_path_factory):
     with OneEdge(tmp_path_factory.mktemp("error-rates")) as cluster:
         yield cluster.start()
-
-
-@contextmanager
-def requests_to(cluster, name, path):
-    """Yields how often each status has come."""
-    statuses, done = Counter(), threading.Event()
-
-    def ask():
-        while not done.wait(0.01):
-            statuses[cluster.ask(name, path).status_code] += 1
-
-    with ThreadPoolExecutor() as threads:
-        asking = threads.submit(ask)
-        try:
-            cluster.wait(lambda: statuses.total() >= 100, "some requests")
-            yield statuses
-        finally:
-            done.set()
-        asking.result()
 
 
 def deploy(cluster, workload):

@@ -123,6 +123,8 @@ def test_installed_from_a_wheel_it_runs_the_whole_demo(wheel, tmp_path):
         assert "Things to try" in cluster.output(), cluster.describe()
         done = {each["kind"] for each in cluster.get("operations") if each["state"] == "done"}
         assert {"move", "collect"} <= done
+        assert re.search(r"small\[\d\] has moved from", cluster.output())
+        assert "large[0] runs on" in cluster.output()
         site = re.search(r"curl (http://localhost:\d+/)", cluster.output())[1]
         assert "Hello through the edge" in httpx.get(site, trust_env=False, timeout=30).text
         cluster.wait_running("web", 3)
