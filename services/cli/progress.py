@@ -199,7 +199,8 @@ def wait_for(
 
     def concerns(operation: OperationRow) -> bool:
         is_drained = bool(pools) and operation["code"] == "draining"
-        return is_drained or f"{operation['tenant']}/{operation['workload']}" in workloads
+        is_own = f"{operation['tenant']}/{operation['workload']}" in workloads
+        return is_drained or is_own or operation["code"] == "makes_room"
 
     waiting = dict.fromkeys((*pools, *workloads), "")
     for now in _poll_past_transfers(client, look, timeout_s, concerns):

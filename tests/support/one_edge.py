@@ -67,7 +67,9 @@ class OneEdge(Cluster):
     def start(self, nodes=1, settings=None, node_resources=None):
         self.edge = LOOPBACK, free_port()
         sizes = ("--node-resources", node_resources) if node_resources else ()
-        return super().start("--nodes", str(nodes), "--edge-port", str(self.edge[1]), *sizes, settings=settings)
+        return super().start(
+            "--nodes", str(nodes), "--edge-port", str(self.edge[1]), *sizes, settings=settings
+        )
 
     def ask(self, name, path="/"):
         """One request, with no retry."""

@@ -18,6 +18,7 @@ from .data import of_data, of_lost_data
 from .failures import is_restarting, of_failed, of_failing_slots, of_restarting, of_unready
 from .fixes import compose_engine
 from .history import history
+from .making_room import made_room_for
 from .nodes import of_node
 from .operations import noun, of_open, route
 from .proxies import of_nodes_passed_over, of_uncarried
@@ -240,6 +241,8 @@ def _operation(case: Case, operation: Operation) -> Explanation:
         asker = in_words(operation.actor, operation.actor_kind)
         asker += f", following {operation.follows}" * bool(operation.follows)
     details = [f"It was asked for {case.since(operation.created_at)} ago, by {asker}."]
+    if purpose := made_room_for(case, operation):
+        details.append(f"Its purpose is {purpose}.")
     if operation.parent and case.sees(None):
         details.append(f"It is a step of {operation.parent}.")
     found = [finding("info", "reason", f"its reason: {operation.reason}", details)]

@@ -15,6 +15,7 @@ from trimtab.placement.prospects import Prospects
 
 from . import fixes
 from .case import FEW, Case, counted, finding, fix, listed, span
+from .making_room import add_prospects
 from .room import count_refusals, failing_pool
 
 # Each trial places every member, and holds up the api meanwhile.
@@ -56,6 +57,7 @@ def of_gang(case: Case, workload: Workload, members: Sequence[Allocation]) -> Fi
     else:
         _ask_pools(case, fit, size - fitting, result)
         if not never and result["level"] == "problem":
+            add_prospects(case, workload, members[0], result)
             result["details"].append(
                 "If batch work has the room, that is kept for the gang once it has waited "
                 f"{span(case.settings.allocator.starved_after)}."

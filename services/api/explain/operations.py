@@ -9,6 +9,7 @@ from trimtab.placement.fit import Fit, Need
 from trimtab.queries.volumes import pins
 
 from .case import FEW, Case, counted, finding, name_of, span
+from .making_room import add_prospects, made_room_for, moves_under_way
 from .room import no_room
 
 _NOUNS = {
@@ -53,13 +54,14 @@ def _under_way(case: Case, group: Sequence[Operation]) -> Finding:
         progress = operation.progress or ("under way" if operation.state == "running" else "not taken up yet")
         details.append(f"{operation.id}{slot}{route(operation)}: {progress}{due}")
     first = group[0]
+    if moves := moves_under_way(case, group):
+        details += ["Room is being made for it:", *moves]
     if (transfer := case.view.transfers.get(first.id)) and transfer.open and not first.parent:
         details.append(f"`trimtab cancel {first.id}` calls it off, and leaves the slot as it was.")
     workload = case.view.workloads.get(first.workload_id or "")
     whose = f" of {name_of(workload)}" if workload else ""
-    return finding(
-        "waiting", "operation", f"{counted(len(group), noun(first))}{whose} open: {first.reason}", details
-    )
+    title = f"{counted(len(group), noun(first))}{whose} open: {made_room_for(case, first) or first.reason}"
+    return finding("waiting", "operation", title, details)
 
 
 def _without_destination(case: Case, group: Sequence[Operation]) -> Finding | None:
@@ -80,7 +82,10 @@ def _without_destination(case: Case, group: Sequence[Operation]) -> Finding | No
     need = Need(workload, version, only=only, leaving=original, without=without, resources=first.resources)
     if fit := Fit(view, need):
         return None
+    if any(operation.holds_room for operation in group):
+        return None
     result = no_room(case, fit, originals, moving=moving)
+    add_prospects(case, workload, first, result)
     what = f"moving {name_of(workload)} off {original.node}" if moving else f"version {workload.version}"
     result["title"] = f"{what}: {result['title']}"
     return result

@@ -14,6 +14,7 @@ from trimtab.queries.move_cooldown import Cooldowns
 from trimtab.queries.volumes import pins, volume_of
 
 from .case import FEW, Case, counted, finding, first_of, some, who
+from .making_room import made_room_for
 
 
 def of_unsettled(case: Case, replicas: Iterable[Allocation]) -> Iterator[Finding]:
@@ -74,7 +75,8 @@ def _arrival(case: Case, allocation: Allocation, operation: Operation | None) ->
         return "it runs on every node that meets its requirements"
     if operation:
         how = "replaced its predecessor on" if operation.kind == "replace" else "moved from"
-        return f"{how} {operation.source} {ago} ago, as {operation.reason}"
+        why = made_room_for(case, operation) or f"as {operation.reason}"
+        return f"{how} {operation.source} {ago} ago, {why}"
     if allocation.adopts:
         return "its process was adopted when the node returned"
     if allocation.image_volumes:

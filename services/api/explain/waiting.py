@@ -16,6 +16,7 @@ from trimtab.queries.waiting import cut_off_on, held_back, occupied_slots
 
 from .case import FEW, Case, counted, finding, first_of, fix, name_of, some, span, who
 from .gangs import of_gang
+from .making_room import add_prospects, moves_under_way
 from .room import no_room
 
 
@@ -125,15 +126,16 @@ def _examine(case: Case, workload: Workload, group: Sequence[Allocation], occupi
         return finding("waiting", topic, f"{subject} cannot start yet: {why}", about=group)
     if first.claims:
         title = f"room is being made for {subject} on {some({a.prefers or '' for a in group})}"
-        return finding(
-            "waiting", "claim", title, ["Other work has to leave or finish there first."], about=group
-        )
+        details = moves_under_way(case, group) or ["Other work has to leave or finish there first."]
+        return finding("waiting", "claim", title, details, about=group)
     if _machine_is_coming(case, first):
         return _on_order(case, group)
     only = _only(case, workload, first)
     fit = Fit(view, Need(workload, view.version_of(first), only=only, waiting=first))
     if not (choice := choose(fit, case.settings)):
-        return no_room(case, fit, group)
+        result = no_room(case, fit, group)
+        add_prospects(case, workload, first, result)
+        return result
     details = [
         f"There is room on {counted(int(fit.nodes.sum()), 'node')}, and {choice.node} is the first choice.",
         "If this lasts more than a few seconds, no allocator is running.",

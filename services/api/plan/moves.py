@@ -1,13 +1,14 @@
 """The moves of a rehearsal, with what their data would cost, and the preview of a move or a drain."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from trimtab.ledger.draft import Draft
-from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove
+from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove, RoomMove
 from trimtab.model.names import natural_order
-from trimtab.model.records import Operation, Record, Transfer, Volume
+from trimtab.model.records import Allocation, Operation, Record, Transfer, Volume
 from trimtab.model.settings import Settings
 from trimtab.model.units import format_duration
+from trimtab.queries.lookup import Visible
 
 from .rehearsal import Rehearsal
 
@@ -22,6 +23,33 @@ class Moves:
         carried = (t for t in view.transfers.values() if t.kind == "carry" and t.pause_s is not None)
         self._pauses = {t.volume: t.pause_s for t in sorted(carried, key=lambda t: t.since)}
         self.begun = set(view.transfers)
+        # By id, each new move that makes room, and what that is for.
+        self._newcomers: dict[str, Allocation | Operation] = {}
+        view.listeners.append(self._note)
+
+    def _note(self, old: Record | None, new: Record | None) -> None:
+        if not old and isinstance(new, Operation) and new.makes_room:
+            view, id = self._world.view, new.beneficiary or ""
+            if newcomer := view.allocations.get(id) or view.operations.get(id):
+                self._newcomers[new.id] = newcomer
+
+    def making_room(self, sees: Visible) -> Iterator[tuple[Allocation | Operation, RoomMove]]:
+        """Each with what it makes room for."""
+        for id, newcomer in self._newcomers.items():
+            move = self._world.view.operations[id]
+            if move.state not in ("skipped", "failed"):
+                row, shown = self.row(move), sees(move.tenant)
+                yield (
+                    newcomer,
+                    {
+                        "tenant": move.tenant if shown else None,
+                        "workload": move.workload if shown else None,
+                        "slot": move.slot if shown else None,
+                        "from": row["from"],
+                        "to": row["to"],
+                        "carry": row["carry"] if shown else None,
+                    },
+                )
 
     def done(self) -> list[Operation]:
         """Even if the time ran out before a replica had proved itself on its new node."""
@@ -69,6 +97,7 @@ def preview_moves(
     now: float,
     ask: Callable[[Draft], Operation],
     out_of_time: Callable[[], bool] = lambda: False,
+    sees: Visible = lambda tenant: True,
 ) -> MovePreview:
     """What the move or the drain that `ask` requests would do."""
     world = Rehearsal(settings, records, now, out_of_time)
@@ -82,7 +111,12 @@ def preview_moves(
         problems.append(f"it would {fate}: {played.progress}")
     if asked.kind == "drain" and asked.deadline is not None and not asked.waits_for_data:
         problems += _past_deadline(own, asked.deadline - now, settings)
-    return {"moves": own, "problems": problems, "complete": complete}
+    making_room = [
+        row
+        for newcomer, row in moves.making_room(sees)
+        if isinstance(newcomer, Operation) and asked.id in (newcomer.id, newcomer.parent)
+    ]
+    return {"moves": own, "makes_room": making_room, "problems": problems, "complete": complete}
 
 
 def _past_deadline(moves: list[PlannedMove], allowed_s: float, settings: Settings) -> list[str]:

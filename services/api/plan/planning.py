@@ -21,6 +21,8 @@ from trimtab.queries.transfers import lacks
 from trimtab.queries.volumes import is_for, volume_of
 
 from ..admission.pruning import Result, cautions
+from ..explain.case import Case
+from ..explain.making_room import why_no_moves
 from .document_diff import differences
 from .moves import Moves
 from .rehearsal import Rehearsal
@@ -66,13 +68,17 @@ def make_plan(
             document["placements"] = _landings(world, subject, labels)
         if complete and not isinstance(subject, Tenant):
             document["problems"] = _problems(world, subject)
+        if document["problems"] and isinstance(subject, Workload):
+            document["why_no_moves"] = _why_no_moves(world, subject)
     causes = {s.spec.id: d for s, d in zip(subjects, documents, strict=True) if d["change"] != "unchanged"}
     removals = (old.spec.id for change, old in every if change == "deleted")
     _add_carries(moves, causes | dict(zip(removals, pruned, strict=True)), view)
+    for newcomer, row in moves.making_room(sees):
+        leaves = f"pool {moves.pool_left(newcomer)}" if isinstance(newcomer, Operation) else ""
+        if cause := _cause_for(f"{newcomer.tenant}/{newcomer.workload}", causes) or causes.get(leaves):
+            cause["makes_room"].append(row)
     for operation_id, beneficiary in preemptions:
-        operation = view.operations[operation_id]
-        above = (f"tenant {path}" for path in reversed(lineage(beneficiary.rpartition("/")[0])))
-        cause = next((causes[id] for id in (beneficiary, *above) if id in causes), None)
+        operation, cause = view.operations[operation_id], _cause_for(beneficiary, causes)
         if cause and operation.state not in ("skipped", "failed"):
             cause["preempts"].append(_victim(operation, sees(operation.tenant), labels))
             # A victim may in turn displace others.
@@ -88,11 +94,25 @@ def make_plan(
     return {"documents": documents + pruned, "new_nodes": new_nodes, "complete": complete}
 
 
+def _cause_for(workload_id: str, causes: dict[str, PlannedDocument]) -> PlannedDocument | None:
+    """Its own document, or that of the nearest tenant above it."""
+    above = (f"tenant {path}" for path in reversed(lineage(workload_id.rpartition("/")[0])))
+    return next((causes[id] for id in (workload_id, *above) if id in causes), None)
+
+
+def _why_no_moves(world: Rehearsal, subject: Workload) -> str | None:
+    view, name = world.view, subject.workload_id
+    refused = (a for a in view.waiting_of[name] if a.code in (Why.no_room.code, Why.gang_no_room.code))
+    newcomer = next(refused, None) or next((o for o in view.open_of[name] if o.lacks_room), None)
+    case = Case(view, world.settings, world.now)
+    return why_no_moves(case, view.workloads[name], newcomer) if newcomer else None
+
+
 def _add_carries(moves: Moves, causes: dict[str, PlannedDocument], view: View) -> None:
     """Those that had begun already, or that no changed document accounts for, are not of this plan."""
     for move in moves.done():
         cause = causes.get(move.workload_id or "") or causes.get(f"pool {moves.pool_left(move)}")
-        if cause and move.id in view.transfers and move.id not in moves.begun:
+        if cause and move.id in view.transfers and move.id not in moves.begun and not move.makes_room:
             cause["carries"].append(moves.row(move))
 
 
@@ -104,6 +124,7 @@ def _watch_preemptions(view: View) -> list[tuple[str, str]]:
         if (
             not old
             and isinstance(new, Operation)
+            and new.kind == "preempt"
             and (waiting := view.allocations.get(new.beneficiary or ""))
         ):
             found.append((new.id, waiting.applied_id))
@@ -151,6 +172,8 @@ def _intended(view: View, old: Subject | None, change: Applied, new: Subject, no
         "notes": notes_on(view, new, now) if isinstance(new, Workload) else [],
         "placements": [],
         "preempts": [],
+        "makes_room": [],
+        "why_no_moves": None,
         "carries": [],
         "problems": [],
     }

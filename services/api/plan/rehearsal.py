@@ -15,7 +15,8 @@ from trimtab.queries.rollouts import awaits_promotion, canary_health, time_to_pr
 from trimtab.queries.status import workload_status
 from trimtab.simulation.world import POLICIES, World, obey
 
-_PLAYED = ("scaler", "allocator", "evictor")
+# Given no stats, the rebalancer only makes room, and goes by bookings.
+_PLAYED = ("scaler", "allocator", "evictor", "rebalancer")
 # Beyond a workload's own deadlines: for a back-off, or for clients to forget an endpoint.
 _MARGIN_S = 600.0
 _SUCCESS = {"state": "complete", "exit_code": 0}

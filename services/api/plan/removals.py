@@ -21,6 +21,8 @@ def planned_removal(view: View, record: Ownable, caution: str | None) -> Planned
         "notes": [],
         "placements": [],
         "preempts": [],
+        "makes_room": [],
+        "why_no_moves": None,
         "carries": [],
         "problems": [str(caution)] if caution else [],
     }

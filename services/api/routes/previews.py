@@ -51,7 +51,8 @@ async def plan(submission: TheSubmission, cluster: TheCluster) -> Plan:
 async def preview_move(
     prefix: str, cluster: TheCluster, caller: TheCaller, asked: MoveRequest | None = None
 ) -> MovePreview:
-    return await _rehearse(cluster, preview_moves, lambda draft: ask_to_move(draft, caller, prefix, asked))
+    play = partial(preview_moves, sees=caller.sees)
+    return await _rehearse(cluster, play, lambda draft: ask_to_move(draft, caller, prefix, asked))
 
 
 @router.post("/nodes/{name:path}/drain/preview")

@@ -11,7 +11,7 @@ import typer
 from trimtab.model.api.plans import Plan, PlannedDocument
 from trimtab.model.api.versions import FieldChange
 
-from ..terminal.moves import describe_move
+from ..terminal.moves import describe_move, describe_room_move
 from ..terminal.output import Format, FormatOption, count_of, document_name, say, say_json, short_name
 from ..variables import EnvFileOption, VarOption
 from .workloads import FilesOption, ForceOption, OwnerOption, PruneOption, submit
@@ -97,8 +97,11 @@ def _describe(document: PlannedDocument) -> Iterator[str]:
     yield from (f"  {note}" for note in document.get("notes", ()))
     yield from _placements(document)
     yield from (f"  {describe_move(move)}" for move in document.get("carries", ()))
+    yield from (f"  {describe_room_move(move)}" for move in document.get("makes_room", ()))
     yield from _victims(document)
     yield from (f"  ! {problem}" for problem in document["problems"])
+    if why := document.get("why_no_moves"):
+        yield f"  ! no moves would make room: {why}"
 
 
 def _placements(document: PlannedDocument) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The moves that a plan or a dry run foresees, in words."""
 
-from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove
+from trimtab.model.api.plans import CarryForecast, MovePreview, PlannedMove, RoomMove
 
 from .output import length_of, rounded_size, say, slot_name
 
@@ -21,7 +21,16 @@ def describe_move(move: PlannedMove) -> str:
     return f"{line}; {_cost(move['carry'])}" if move["carry"] else line
 
 
+def describe_room_move(move: RoomMove) -> str:
+    who = slot_name(move) if move["workload"] else "another tenant's replica"
+    route = f"{move['from']} -> {move['to'] if move['to'] != move['from'] else 'another of its GPUs'}"
+    cost = f"; {_cost(move['carry'])}" if move["carry"] else ""
+    return f"to make room, would move {who}: {route}{cost}"
+
+
 def say_preview(preview: MovePreview) -> None:
+    if making_room := preview.get("makes_room"):
+        say(*map(describe_room_move, making_room))
     say(*map(describe_move, preview["moves"]), *(f"! {problem}" for problem in preview["problems"]))
     if not preview["complete"]:
         say("this is too large to play to its end, so only the first moves are shown")

@@ -32,6 +32,7 @@ from ..model.api.plans import (
     Plan,
     PlannedDocument,
     PlannedMove,
+    RoomMove,
     Victim,
 )
 from ..model.api.rebalancing import Condition, MoveRow, Rebalanced, RebalancingState
@@ -101,6 +102,7 @@ __all__ = [
     "RemovedTenant",
     "ReplicaAfter",
     "Restorable",
+    "RoomMove",
     "RouteRow",
     "RunRow",
     "ScheduleRow",

@@ -206,6 +206,8 @@ def _judge(
     if not batch and (outdated := [a for a in holders if not workload.is_current(a) and a.node]):
         operations = view.open_of[workload.workload_id]
         doing = next((f": {o.progress}" for o in operations if o.progress), "")
+        if held := next((o for o in operations if o.holds_room), None):
+            doing = f": other replicas are leaving {held.room_on} to make room"
         if not doing and (shut_in := next((a for a in outdated if is_shut_in(view, workload, a)), None)):
             doing = f": slot {shut_in.slot} must stay on {shut_in.node}, which takes no work now"
         if now < (silence_trial_ends_at(view, workload) or 0) < math.inf:

@@ -50,10 +50,22 @@ class PlannedMove(FromTo):
     carry: CarryForecast | None
 
 
+class RoomMove(FromTo):
+    """A move that makes room. A share of a GPU that only changes cards has one node at both ends."""
+
+    # All four are None for work that the caller may not see.
+    tenant: str | None
+    workload: str | None
+    slot: str | None
+    carry: CarryForecast | None
+
+
 class MovePreview(TypedDict):
     """What a move or a drain would do."""
 
     moves: list[PlannedMove]
+    # Other replicas' moves, without which those would find no room.
+    makes_room: list[RoomMove]
     problems: list[str]
     # False if playing it took too long, so that moves are missing and problems unknown.
     complete: bool
@@ -75,6 +87,9 @@ class PlannedDocument(TypedDict):
     notes: list[str]
     placements: list[Landing]
     preempts: list[Victim]
+    makes_room: list[RoomMove]
+    # If something would wait for room, why no moves would make it.
+    why_no_moves: str | None
     # The moves that take data along: the workload's own, or those off the pool's nodes.
     carries: list[PlannedMove]
     problems: list[str]
