@@ -17,6 +17,7 @@ from trimtab.runtime.tls import CertificateFiles, ca_certificate, ca_file, why_u
 
 from . import dashboard
 from .admission.sealing import keep_sealed
+from .advice.desk import Desk
 from .cluster import Cluster
 from .http import openapi
 from .http.connections import Connections, connection_limit
@@ -24,6 +25,7 @@ from .http.errors import answer_failures
 from .http.gate import Gate
 from .metrics import route as metrics
 from .routes import (
+    advice,
     allocations,
     audit,
     collection,
@@ -79,6 +81,7 @@ _ROUTED = (
     events,
     why,
     usage,
+    advice,
     audit,
     doctor,
     tokens,
@@ -105,6 +108,7 @@ def build_app(cluster: Cluster) -> FastAPI:
     app = routed_app()
     app.state.cluster, app.state.ca = cluster, ca_certificate(cluster.runtime.settings)
     app.state.services, app.state.exporter = copies.Services(cluster.runtime), metrics.Exporter()
+    app.state.advice = Desk(cluster)
     answer_failures(app)
     app.add_middleware(Gate, cluster=cluster)
     app.add_middleware(dashboard.Assets)

@@ -22,6 +22,7 @@ SECTIONS = {
         "events": "events",
         "top": "top",
         "usage": "usage",
+        "advise": "advise",
         "alerts": "alerts",
         "exec": "exec",
     },

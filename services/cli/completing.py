@@ -54,7 +54,7 @@ _LIVE: dict[str, Callable[[Client], list[str]]] = {
 }
 # What a command's first argument, or one of its options, names.
 _TAKES = {
-    **dict.fromkeys(("scale", "restart", "promote", "rollback", "history"), "workloads"),
+    **dict.fromkeys(("scale", "restart", "promote", "rollback", "history", "advise"), "workloads"),
     **dict.fromkeys(("logs", "exec"), "workloads allocations runs"),
     **dict.fromkeys(("dispatch", "suspend", "resume", "token create --workload"), "jobs"),
     "cancel": "unfinished transfers",

@@ -3,7 +3,19 @@
 import argparse
 import sys
 
-from tests.bench import churn, dashboard, failover, history, logs, node_loss, traces, traffic, volumes, why
+from tests.bench import (
+    advice,
+    churn,
+    dashboard,
+    failover,
+    history,
+    logs,
+    node_loss,
+    traces,
+    traffic,
+    volumes,
+    why,
+)
 from tests.bench.speed import compare, scale
 
 VERBS = {
@@ -21,6 +33,7 @@ VERBS = {
         traffic,
         volumes,
         why,
+        advice,
     )
 }
 

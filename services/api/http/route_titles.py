@@ -31,6 +31,7 @@ _ROUTES = {
         POST /v1/workloads/{name}/rollback rollBackWorkload Go back to an earlier version
         GET /v1/workloads/{name}/history listVersions List a workload's versions
         GET /v1/usage getUsage Read the usage of a workload, a slot or a node over time
+        GET /v1/advice getAdvice Say what workloads should book, and what that would free
         GET /v1/volumes listVolumes List slots' volumes
         DELETE /v1/volumes/{name} deleteVolumes Destroy a workload's volumes
         DELETE /v1/set-aside/{name}/{id} deleteSetAside Destroy a copy that was set aside

@@ -12,12 +12,9 @@ from trimtab.model.spec.rightsize import Ranges
 from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.model.units import Amounts, format_amount, format_size
 from trimtab.queries.bookings import raised_at, ranges_for, within
-from trimtab.usage.estimator import CPU_SPANS_A_WINDOW, RESOURCES, Estimator, Resource
+from trimtab.usage.estimator import CPU_SPANS_A_WINDOW, RESOURCES, Estimator, Resource, memory_after_kill
 
 OOM_KILLS = (TaskWhy.out_of_memory.code, TaskWhy.node_out_of_memory.code)
-_MIB = 2**20
-# What a kill adds when nothing says how much was needed.
-_AFTER_KILL, _LEAST_AFTER_KILL = 1.25, 64 * _MIB
 
 Cause = Literal["kill", "usage", "bounds", "written", "others"]
 # The weightiest first.
@@ -73,7 +70,7 @@ class Case:
             floor = self.spec.limits["memory"]
         else:
             seen = max(before, self.estimator.memory_peak if self.estimator else 0)
-            floor = max(seen * _AFTER_KILL, seen + _LEAST_AFTER_KILL) // _MIB * _MIB
+            floor = memory_after_kill(seen)
         return Kill(at=crashes.last_at, before=before, floor=int(max(floor, known.floor if known else 0)))
 
     def floor(self, resource: Resource) -> float:

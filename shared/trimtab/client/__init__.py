@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..documents.folders import read_paths
+from ..model.api.advice import Advice, NodesNeeded, Remark, SlotAdvice, WorkloadAdvice
 from ..model.api.collection import Collection, CollectionPreview, Verdict
 from ..model.api.events import EventPage
 from ..model.api.explanations import Explanation, Top
@@ -49,6 +50,7 @@ from .exec import Exec
 
 __all__ = [
     "AccessLogPage",
+    "Advice",
     "AllocationRow",
     "Applied",
     "AuditReport",
@@ -87,6 +89,7 @@ __all__ = [
     "NewNode",
     "NewToken",
     "NodeRow",
+    "NodesNeeded",
     "NotFound",
     "OfferRow",
     "OperationRow",
@@ -99,6 +102,7 @@ __all__ = [
     "Rebalanced",
     "RebalancingState",
     "Reconciliation",
+    "Remark",
     "RemovedTenant",
     "ReplicaAfter",
     "Restorable",
@@ -109,6 +113,7 @@ __all__ = [
     "SecretChange",
     "SecretRow",
     "ServiceRow",
+    "SlotAdvice",
     "Task",
     "TenantRow",
     "TokenRow",
@@ -122,6 +127,7 @@ __all__ = [
     "VersionRow",
     "Victim",
     "VolumeRow",
+    "WorkloadAdvice",
     "WorkloadRow",
     "fetch_ca",
     "read_paths",

@@ -31,6 +31,11 @@ _LEVELS_AN_E, _TOP_LEVEL = 4096, 2**16 - 1
 _MOST_BYTES = 2.0**60
 
 
+def memory_after_kill(seen: float) -> int:
+    """What to book when nothing says how much more than this was needed."""
+    return int(max(seen * 1.25, seen + 64 * 2**20) // 2**20 * 2**20)
+
+
 class Step(NamedTuple):
     """A step of the recorded history, in cores and bytes."""
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..ledger.primary import Primary
-from ..model.api.usage import UsageHistory, UsageKind, UsageSeries, Values
+from ..model.api.usage import MarkKind, UsageHistory, UsageKind, UsageSeries, Values
 from ..model.names import natural_order
 from ..model.settings import HistorySettings
 from . import notes
@@ -38,11 +38,14 @@ class UsageReader:
         return Frame(frame.ids[kept], frame.rows[kept])
 
     async def _parts(self, listed: Listed, numbers: Sequence[int]) -> Frame:
-        parts: list[bytes | None] = []
+        """Each few are unpacked as they come, so that a large frame does not hold up the event loop."""
+        some = [Frame.empty()]
         async with self._primary.reached() as redis:
             for first in range(0, len(numbers), PARTS_AT_ONCE):
-                parts += await redis.hmget(listed.key, numbers[first : first + PARTS_AT_ONCE])
-        return Frame.load(parts)
+                some.append(Frame.load(await redis.hmget(listed.key, numbers[first : first + PARTS_AT_ONCE])))
+        return Frame(
+            np.concatenate([each.ids for each in some]), np.concatenate([each.rows for each in some])
+        )
 
     async def frames(self, listed: Sequence[Listed], step_s: int) -> AsyncIterator[tuple[int, Frame]]:
         """Every series at once, for each step of that length in which one of these begins."""
@@ -66,6 +69,20 @@ class UsageReader:
         owner = notes.owner_of(kind, name)
         async with self._primary.reached() as redis:
             return [mark for _, mark in notes.load_marks(await redis.get(marks_key(shard_of(owner))), owner)]
+
+    async def marks_of(
+        self, workloads: Sequence[str], kinds: Sequence[MarkKind]
+    ) -> dict[str, list[notes.StoredMark]]:
+        """By tenant/name, with one read of each shard."""
+        names = {notes.owner_of("workload", name): name for name in workloads}
+        found: dict[str, list[notes.StoredMark]] = {}
+        for shard in set(map(shard_of, names)):
+            async with self._primary.reached() as redis:
+                stored = await redis.get(marks_key(shard))
+            for owner, mark in notes.load_marks(stored):
+                if mark.kind in kinds and owner in names:
+                    found.setdefault(names[owner], []).append(mark)
+        return found
 
     async def usage(
         self, kind: UsageKind, name: str, slot: str | None, since: float, until: float, now: float

@@ -6,6 +6,7 @@ import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
 import { frame, signInForm } from "./frame.js";
 import { onKey } from "./keys.js";
+import { advice } from "./pages/advice.js";
 import { fleet } from "./pages/fleet.js";
 import { logs } from "./pages/logs.js";
 import { node } from "./pages/node.js";
@@ -20,7 +21,7 @@ import { here } from "./place.js";
 
 const POLL_MS = 2000;
 const SLOW_MS = 5000;
-const PAGES = new Map(Object.entries({ fleet, node, workloads, workload, run, replica, operations, tenants, logs }));
+const PAGES = new Map(Object.entries({ fleet, node, workloads, workload, run, replica, operations, tenants, advice, logs }));
 const SECTIONS = { node: "fleet", workload: "workloads", run: "workloads", replica: "workloads" };
 
 const missing = () => ({ load: () => Promise.reject(new Failure(404, "the dashboard has no such page")) });

@@ -9,7 +9,7 @@ import { badge, button, prose, trouble } from "./parts.js";
 import { refresh, to } from "./place.js";
 import { switchTheme } from "./theme.js";
 
-const SECTIONS = ["fleet", "workloads", "operations", "tenants", "logs"];
+const SECTIONS = ["fleet", "workloads", "operations", "tenants", "advice", "logs"];
 
 const brand = () => [h("img", { src: "static/logo.svg", alt: "", width: 22, height: 22 }), "Trimtab"];
 const banner = (look, title, text) => h(".banner", { key: title, class: look }, h("strong", title), " ", prose(text));

@@ -3,9 +3,9 @@ import { h } from "./dom.js";
 import { to } from "./place.js";
 import { switchTheme } from "./theme.js";
 
-const PAGES = { f: "fleet", w: "workloads", o: "operations", t: "tenants", l: "logs" };
+const PAGES = { f: "fleet", w: "workloads", o: "operations", t: "tenants", a: "advice", l: "logs" };
 const HELP = {
-  "g f": "Fleet", "g w": "Workloads", "g o": "Operations", "g t": "Tenants", "g l": "Logs",
+  "g f": "Fleet", "g w": "Workloads", "g o": "Operations", "g t": "Tenants", "g a": "Advice", "g l": "Logs",
   "/": "Filter", "j k": "Next and previous row", "← ↑ ↓ →": "Move about the heat map", Enter: "Open",
   Esc: "Leave a field, or close a dialog", d: "Light or dark", "?": "These keys",
 };

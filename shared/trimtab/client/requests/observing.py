@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+from ...model.api.advice import Advice
 from ...model.api.events import EventPage
 from ...model.api.explanations import Explanation, Top
 from ...model.api.listings import OperationRow
@@ -38,6 +39,10 @@ class ObservingRequests(Requests):
         """Of a workload, a slot or a node, between two Unix times. By default it is the last hour's."""
         asked = {"name": name, "slot": slot, "since": since, "until": until, "kind": kind}
         return cast(UsageHistory, self._call("GET", "usage", asked))
+
+    def advise(self, workload: str | None = None) -> Advice:
+        """What every workload, or that one, should book by its recorded usage. It changes nothing."""
+        return cast(Advice, self._call("GET", "advice", {"name": workload}, timeout_s=SLOW_S))
 
     def snapshot(self) -> dict[str, Any]:
         """The live cluster as a scenario for the simulator."""

@@ -1,5 +1,6 @@
 """Every reason that Trimtab gives, worded in one place."""
 
+from .advice import AdviceWhy
 from .base import Reason
 from .control import Why
 from .data import DataWhy
@@ -7,4 +8,4 @@ from .sizes import SizeWhy
 from .tasks import TaskWhy
 from .tls import TlsWhy
 
-__all__ = ["DataWhy", "Reason", "SizeWhy", "TaskWhy", "TlsWhy", "Why"]
+__all__ = ["AdviceWhy", "DataWhy", "Reason", "SizeWhy", "TaskWhy", "TlsWhy", "Why"]

@@ -1,5 +1,6 @@
 import { workloadActions } from "../actions.js";
 import { actor, following } from "../actors.js";
+import { workloadAdvice } from "../advice.js";
 import { get, pathOf } from "../api.js";
 import { h } from "../dom.js";
 import { age, amounts, count } from "../format.js";
@@ -52,6 +53,7 @@ function figures(row) {
 export function workload({ name }) {
   const events = timeline(() => ({ workload: name, steps: true }), 15);
   const graphs = usageGraphs(() => name);
+  const advice = workloadAdvice(name);
   const loadRest = () => Promise.all([
     get("dashboard/workload", { name }),
     get(pathOf("workloads", name, "history")),
@@ -62,6 +64,7 @@ export function workload({ name }) {
   ]);
   function load() {
     graphs.load({ kind: "workload", name });
+    advice.load();
     return loadRest();
   }
   const view = ([row, versions, replicas, why, runs]) => [
@@ -75,6 +78,7 @@ export function workload({ name }) {
     scheduleFacts(row),
     whyPanel(why),
     graphs.view(),
+    advice.view(),
     routesPanel(row.routes),
     volumesPanel(row.volumes),
     row.runs.on_demand && runsPanel(runs),

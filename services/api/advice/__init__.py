@@ -1,0 +1,1 @@
+"""`trimtab advise`: the bookings that the recorded usage suggests, and what they would free."""
