@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from tests.bench import gpu, packing, rebalance
+from tests.bench import gpu, packing, rebalance, rightsize
 
 # Given the folder, a section yields a title and its runs, each a mapping of figures. The first has all.
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
     "sizing": packing.sizing,
     "compaction": packing.compaction,
     "room": packing.room,
+    "rightsize": rightsize.cases,
     "gpu": gpu.cases,
 }
 

@@ -14,8 +14,9 @@ from trimtab.model.spec.levels import DOCUMENT_LEVEL
 from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.model.storage import RSYNC
 from trimtab.model.traffic import PROXY, USUAL_PROXY_PORT
-from trimtab.model.units import in_units, write_amounts
-from trimtab.simulation.reading import SCHEMA
+from trimtab.model.units import Amounts, in_units, write_amounts
+from trimtab.queries.bookings import booking_of
+from trimtab.simulation.reading import OTHER_LOAD_ID, SCHEMA
 
 from .snapshot_runs import add_runs, is_only_run_again, playable
 
@@ -26,6 +27,7 @@ _POLICY_SETTINGS: Json = {
     "scaler": {"warm_up"},
     "allocator": True,
     "rebalancer": True,
+    "rightsize": True,
     "evictor": True,
     "gc": True,
     "volumes": True,
@@ -39,7 +41,6 @@ _OTHER_LOAD = {
     "resources": {"cpu": 0, "memory": 0},
     "priority": 10**9,
 }
-_OTHER_LOAD_ID = "unmanaged/other-programs"
 _NOTICEABLE_SHARE = 0.01
 
 
@@ -67,10 +68,7 @@ def take_snapshot(view: View, settings: Settings, stats: Mapping[str, NodeStats]
             *documents.values(),
         ],
         "confined": [name for name in slots if view.workloads[name].confined],
-        "running": [
-            {"workload": a.applied_id, "slot": a.slot, "node": a.node} | ({"run": a.run} if a.run else {})
-            for a in placed
-        ],
+        "running": [_running(view, a, now - settings.rightsize.window) for a in placed],
         "volumes": list(_volumes(view, documents, slots, placed)),
         "usage": {
             f"{a.applied_id}:{a.slot}": _series(used.cpu, used.memory)
@@ -80,11 +78,9 @@ def take_snapshot(view: View, settings: Settings, stats: Mapping[str, NodeStats]
         "timeline": [{"at": 0, "drain": node.name} for node in nodes if node.state == "draining"],
     }
     add_runs(scenario, view, applied, placed, now)
-    if _OTHER_LOAD_ID not in view.workloads and (other := _other_load(nodes, stats)):
+    if OTHER_LOAD_ID not in view.workloads and (other := _other_load(nodes, stats)):
         scenario["documents"].append(_OTHER_LOAD)
-        scenario["running"][:0] = (
-            {"workload": _OTHER_LOAD_ID, "slot": n.name, "node": n.name} for n in nodes
-        )
+        scenario["running"][:0] = ({"workload": OTHER_LOAD_ID, "slot": n.name, "node": n.name} for n in nodes)
         scenario["usage"] |= other
     return scenario
 
@@ -105,6 +101,25 @@ def _node(view: View, node: Node) -> Json:
         "proxy_port": node.proxy_port or USUAL_PROXY_PORT,
         "edge_ports": node.edge_ports,
     } | ({"pool": node.pool} if node.pool in view.pools else {})
+
+
+def _running(view: View, allocation: Allocation, since: float) -> Json:
+    applied = view.workloads[allocation.applied_id]
+    entry: Json = {"workload": allocation.applied_id, "slot": allocation.slot, "node": allocation.node}
+    if allocation.run:
+        entry["run"] = allocation.run
+    if learnt := _learnt(applied, allocation):
+        entry["resources"] = write_amounts(learnt)
+    booking = booking_of(view, applied, allocation.slot)
+    if booking and booking.kill and booking.kill.at > since and "memory" in applied.spec.rightsized:
+        entry["needs_memory"] = f"{booking.kill.floor}B"
+    return entry
+
+
+def _learnt(applied: Workload, allocation: Allocation) -> Amounts:
+    """What `rightsize` has made of its booking."""
+    booked, spec = allocation.resources, applied.spec
+    return {name: booked[name] for name in spec.rightsized if booked[name] != spec.resources[name]}
 
 
 def _volumes(
@@ -203,7 +218,7 @@ def _placed(view: View, nodes: list[Node]) -> list[Allocation]:
         # A release step is not played, so it must not take the room of a replica that is.
         holders = [(a, w) for a, w in holders if not a.run or w.spec.runs_to_completion]
         for allocation, workload in sorted(holders, key=lambda h: (not h[1].is_current(h[0]), h[0].id)):
-            asked = in_units(workload.spec.resources)
+            asked = in_units(workload.spec.resources | _learnt(workload, allocation))
             fixed = {port.host for port in workload.spec.ports.values() if port.host}
             if all(free[resource] >= units for resource, units in asked.items()) and not fixed & ports:
                 free.subtract(asked)
@@ -220,5 +235,5 @@ def _other_load(nodes: list[Node], stats: Mapping[str, NodeStats]) -> Json:
             memory = max(sample.usage.memory - sum(used.memory for used in sample.allocations.values()), 0)
             amounts = {"cpu": cpu, "memory": memory}
             if any(n > _NOTICEABLE_SHARE * node.capacity.get(name, 0) for name, n in amounts.items()):
-                usage[f"{_OTHER_LOAD_ID}:{node.name}"] = _series(cpu, memory)
+                usage[f"{OTHER_LOAD_ID}:{node.name}"] = _series(cpu, memory)
     return usage

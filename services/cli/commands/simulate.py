@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trimtab.model.errors import BadInput, TrimtabError, reported_as
 
-from ..terminal.output import Format, FormatOption, count_of, say, say_json
+from ..terminal.output import Format, FormatOption, count_of, say, say_json, write
 
 if TYPE_CHECKING:
     from ..simulate.run import Simulation, Step
@@ -38,9 +38,12 @@ def simulate(
     steps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Override the scenario's number of steps.")
     ] = None,
+    rightsize: Annotated[
+        bool, typer.Option("--rightsize", help="Turn `rightsize` on for every workload that can have it.")
+    ] = False,
 ) -> None:
     """Simulate a scenario with the real scheduler and a virtual clock. It needs no cluster."""
-    from trimtab.simulation.reading import read_scenario, with_losses
+    from trimtab.simulation.reading import read_scenario, with_losses, with_rightsizing
 
     from ..simulate.report import report
     from ..simulate.run import Simulation
@@ -51,6 +54,8 @@ def simulate(
     with reported_as(BadInput, f"cannot read {file}"):
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     scenario = with_losses(read_scenario(data, "<stdin>" if file == "-" else file, steps), lose or [])
+    if rightsize:
+        scenario = with_rightsizing(scenario)
     for_people = output == Format.TEXT
     simulation = Simulation(scenario, measure=for_people or bool(plot))
     summary, events = Summary(simulation, keep_loads=bool(plot)), []
@@ -97,12 +102,23 @@ def snapshot(
 
     scenario = Client().snapshot()
     if file == "-":
-        say_json(scenario)
+        write(_as_text(scenario))
         return
     with (
         reported_as(BadInput, f"cannot write {file}"),
         open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream,
     ):
-        stream.write(json.dumps(scenario, indent=2) + "\n")
+        stream.write(_as_text(scenario))
     counts = ("nodes", "node"), ("documents", "workload"), ("running", "replica")
     say(f"wrote {file}: " + ", ".join(count_of(len(scenario[key]), thing) for key, thing in counts))
+
+
+def _as_text(scenario: dict[str, Any]) -> str:
+    """Indented, but for the history, which has a line for each slot."""
+    text = json.dumps({key: value for key, value in scenario.items() if key != "history"}, indent=2)
+    lines = [
+        f"    {json.dumps(slot)}: {json.dumps(steps, separators=(',', ':'))}"
+        for slot, steps in scenario.get("history", {}).items()
+    ]
+    history = ',\n  "history": {\n' + ",\n".join(lines) + "\n  }" if lines else ""
+    return text.removesuffix("\n}") + history + "\n}\n"

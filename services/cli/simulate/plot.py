@@ -17,12 +17,16 @@ from .summary import Summary
 _RESOURCES = ("CPU", "memory")
 _MOST_LINES = 8
 _MOST_NAMES = 64
+_TOTALS_HEIGHT = 1.8
 _OVERLOADED, _ABSENT = "#d62728", "#c8c8c8"
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def draw(summary: Summary, path: Path) -> None:
-    """Lines for a few nodes and a heat map for many. Memory gets a panel if any is used."""
+    """Lines for a few nodes and a heat map for many. Memory gets a panel if any is used.
+
+    If bookings change, two more panels hold the cluster's bookings against its usage.
+    """
     scenario, names = summary.scenario, sorted(summary.nodes, key=natural_order)
     loads = np.full((len(_RESOURCES), len(names), scenario.steps), np.nan)
     for row, name in enumerate(names):
@@ -35,10 +39,14 @@ def draw(summary: Summary, path: Path) -> None:
 
     few = len(names) <= _MOST_LINES
     height = 3.0 if few else 1.5 + 0.11 * min(len(names), _MOST_NAMES)
-    figure = Figure(figsize=(9 if few else 11, 0.5 + height * len(shown)), layout="constrained")
-    panels = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
-    for axes, resource in zip(panels, shown, strict=True):
+    totals = range(len(_RESOURCES) if summary.events["rebook"] else 0)
+    heights = [height] * len(shown) + [_TOTALS_HEIGHT] * len(totals)
+    figure = Figure(figsize=(9 if few else 11, 0.5 + sum(heights)), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, resource in zip(panels, shown, strict=False):
         (_lines if few else _heat_map)(axes, summary, names, edges, loads[resource], resource)
+    for axes, resource in zip(panels[len(shown) :], totals, strict=True):
+        _totals(axes, summary, edges, resource)
     panels[-1].set_xlabel(unit)
     handles = panels[0].get_legend_handles_labels()[0]
     if summary.moves:
@@ -86,6 +94,18 @@ def _heat_map(
     axes.set_yticks(range(0, len(names), every), names[::every], fontsize=7)
     rows = {name: np.full(len(edges), float(row)) for row, name in enumerate(names)}
     _mark_moves(axes, summary, edges, rows, size=16)
+
+
+def _totals(axes: Axes, summary: Summary, edges: Floats, resource: int) -> None:
+    unit, scale = (("cores", 1), ("GiB", 2**30))[resource]
+    used, booked = (np.array(each)[:, resource] / scale for each in (summary.used, summary.booked))
+    axes.stairs(used, edges, fill=True, color="#4a90c8", label="used")
+    axes.stairs(booked, edges, baseline=None, color="black", linewidth=1.4, label="booked")
+    axes.set_ylim(0)
+    axes.set_ylabel(f"all {_RESOURCES[resource]}, {unit}")
+    axes.legend(loc="upper right", ncols=2, frameon=False)
+    axes.margins(x=0)
+    axes.grid(alpha=0.25)
 
 
 def _mark_moves(axes: Axes, summary: Summary, edges: Floats, heights: dict[str, Floats], size: int) -> None:

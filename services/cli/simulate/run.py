@@ -25,7 +25,7 @@ from trimtab.queries.lookup import find_node, find_workload
 from trimtab.simulation.scenario import Dispatch, Happening, Running, Scenario, SimulatedNode
 from trimtab.simulation.world import World
 
-from . import jobs, volumes
+from . import bookings, jobs, volumes
 
 Event = dict[str, Any]
 T = TypeVar("T")
@@ -51,12 +51,16 @@ class Simulation:
             self.world.now = scenario.written.start.timestamp()
         documents = (*scenario.documents, *(document for applied in scenario.applied for document in applied))
         self._workloads = [document for document in documents if isinstance(document, WorkloadSpec)]
-        # With no usage and no rebalancer, only an autoscaler needs stats, and they are slow to make.
-        autoscales = any(spec.autoscale for spec in self._workloads)
+        # With no usage and no rebalancer, only the scaler may need stats, and they are slow to make.
+        follows = any(
+            spec.autoscale or (spec.rightsize and scenario.written.history) for spec in self._workloads
+        )
         self._measure = bool(
-            measure or scenario.written.usage or autoscales or "rebalancer" in self.world.drivers
+            measure or scenario.written.usage or follows or "rebalancer" in self.world.drivers
         )
         self._series = self._by_workload("usage", scenario.written.usage, with_slots=True)
+        history = self._by_workload("history", scenario.written.history, with_slots=True)
+        self.past = bookings.Past(self.world, history)
         executions = self._by_workload("runs", scenario.written.runs, with_slots=False)
         for key, name in zip(scenario.written.runs, executions, strict=False):
             if not any(s.id == name and (s.runs_to_completion or s.release) for s in self._workloads):
@@ -93,6 +97,7 @@ class Simulation:
                 # The first may only end an emergency, and the second then loses those that are still silent.
                 for _ in range(2):
                     world.change(self._judge_silence, "registrar")
+            self.past.tell_scaler()
             usage = self._report_usage() if self._measure else {}
             world.settle()
             if self._has_runs:
@@ -108,7 +113,7 @@ class Simulation:
             raise BadInput(f"{self.scenario.source}: {place}: {error}") from None
 
     def _by_workload(self, section: str, entries: dict[str, T], *, with_slots: bool) -> dict[str, T]:
-        """A key is a workload, with or without its tenant. One of `usage` may end in `:slot`."""
+        """A key is a workload, with or without its tenant. One of usage may end in `:slot`."""
         by_name = dict[str, set[str]]()
         for spec in self._workloads:
             for name in (spec.name, spec.id):
@@ -284,13 +289,21 @@ class Simulation:
                 }
                 devices = {"devices": list(new.devices)} if new.devices else {}
                 run = {"run": new.run} if new.run else {}
-                self._event("stop" if ran else "start", new.node, **replica, **devices, **run)
+                size = {"resources": bookings.of(new)} if not ran and self._is_rightsized(new) else {}
+                self._event("stop" if ran else "start", new.node, **replica, **devices, **run, **size)
+            elif ran and isinstance(old, Allocation) and old.resources != new.resources:
+                who = {"tenant": new.tenant, "workload": new.workload, "slot": new.slot}
+                run = {"run": new.run} if new.run else {}
+                self._event("rebook", new.node, **who, resources=bookings.of(new), **run)
         elif isinstance(new, Run) and not (isinstance(old, Run) and old.state == new.state):
             self._event("run", None, **jobs.described(new), time=self.world.now)
         elif isinstance(new, Node) and old is None:
             self._event("node_added", new.name, labels=new.labels)
         elif isinstance(old, Node) and new is None:
             self._event("node_removed", old.name)
+
+    def _is_rightsized(self, allocation: Allocation) -> bool:
+        return allocation.applied_id in self.world.view.rightsized.groups
 
     def _event(self, kind: str, node: str | None, **more: object) -> None:
         self._events.append({"step": self._step, "kind": kind, "node": node, **more})
@@ -355,9 +368,12 @@ def _already_running(draft: Draft, entry: Running, workload_id: str) -> None:
     if (data := view.volumes.get(f"{name}/{slot}")) and data.node != node.name:
         raise BadInput(f"slot {slot} of {name} has its volumes on {data.node}, not on {node.name}")
     # It may have drifted from its placement rules or be on a cordoned node, but it cannot overbook.
-    if shortage := Fit(view, Need(workload, workload, only=node.name)).shortage():
+    resources = bookings.already_learnt(draft, view.workloads[name], slot, entry)
+    if shortage := Fit(view, Need(workload, workload, only=node.name, resources=resources)).shortage():
         raise BadInput(f"{name} does not fit on {node.name}: {shortage}")
-    new = made or lifecycle.new_allocation(draft, workload, slot, Why.in_scenario())
+    new = replace(
+        made or lifecycle.new_allocation(draft, workload, slot, Why.in_scenario()), resources=resources
+    )
     placed = booked_on(draft, new, workload.spec, node.name, "starting", Why.in_scenario())
     if made:
         draft.write("place", "done", placed.why, placed, bounded=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Node, Operation, Record
 
+from .bookings import Census
 from .run import Simulation, Step
 
 _ROUNDING = 1e-9
@@ -41,6 +42,11 @@ class Summary:
         self.moves: list[Moved] = []
         self.nodes: dict[str, NodeHistory] = {}
         self.losses = 0
+        self.past = simulation.past
+        self.at_start = Census(self.view)
+        # At each step, if loads are kept: the cores and bytes that are booked, and that are used.
+        self.booked: list[tuple[float, float]] = []
+        self.used: list[tuple[float, float]] = []
         # By tenant and workload: how many runs ended in each state or were refused, and the first setback.
         self.runs: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.setbacks: dict[tuple[str, str], str] = {}
@@ -63,6 +69,11 @@ class Summary:
                     self.setbacks.setdefault(
                         (event["tenant"], event["workload"]), f"{state}: {event['reason']}"
                     )
+        if self._keep_loads:
+            is_same = self.booked and not step.events
+            self.booked.append(self.booked[-1] if is_same else Census(self.view).booked())
+            each = step.usage.values()
+            self.used.append((sum(u.cpu for u in each), sum(u.memory for u in each)))
         for name, usage in step.usage.items():
             cores, memory = self._capacity[name].get("cpu"), self._capacity[name].get("memory")
             load = usage.cpu / cores if cores else 0.0, usage.memory / memory if memory else 0.0

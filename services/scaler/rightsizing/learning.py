@@ -80,6 +80,16 @@ class Learning:
             recalled.needed(learnt.estimator.memory_peak)
             learnt.estimator, learnt.looked_at = recalled, -math.inf
 
+    def know(self, applied: Workload, slot: str, steps: Iterable[Step], now: float) -> None:
+        """The same before the slot has been heard of."""
+        self._of(applied, slot, now)
+        self.unrecalled.pop((applied.uid, slot), None)
+        self.recall((applied.uid, slot), steps)
+
+    def estimator_of(self, applied: Workload, slot: str) -> Estimator | None:
+        learnt = self.slots.get((applied.uid, slot))
+        return learnt.estimator if learnt else None
+
     def forget_what_has_gone(self, view: View, now: float) -> None:
         for key, learnt in list(self.slots.items()):
             workload = view.workloads.get(learnt.workload_id)

@@ -5,12 +5,16 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ..documents.reading import read_items
+from ..documents.reading import Document, read_items
 from ..documents.text import MAX_FILE_BYTES, Fault, Unreadable
 from ..model.errors import BadInput, suggestion
+from ..model.spec.rightsize import Rightsize
+from ..model.spec.workload import WorkloadSpec
 from .scenario import Happening, Scenario, check_scenario
 
 SCHEMA = 1
+# In a snapshot, it plays the load that belongs to no replica.
+OTHER_LOAD_ID = "unmanaged/other-programs"
 # Enough for the replacements' load to be seen, and for the rebalancer to answer it.
 _LEAST_STEPS_WITH_A_LOSS = 10
 _BARE_NUMBER = re.compile(r"\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
@@ -49,6 +53,22 @@ def with_losses(scenario: Scenario, wanted: list[str]) -> Scenario:
         steps=steps,
         applied=[*scenario.applied, *([] for _ in losses)],
     )
+
+
+def with_rightsizing(scenario: Scenario) -> Scenario:
+    """Turns `rightsize` on for every workload that can have it."""
+    return replace(
+        scenario,
+        documents=list(map(_rightsized, scenario.documents)),
+        applied=[list(map(_rightsized, documents)) for documents in scenario.applied],
+    )
+
+
+def _rightsized(document: Document) -> Document:
+    if not isinstance(document, WorkloadSpec) or document.rightsize or document.id == OTHER_LOAD_ID:
+        return document
+    can_have_it = Rightsize().ranges(document.limits, document.autoscale)
+    return document.model_copy(update={"rightsize": Rightsize()}) if can_have_it else document
 
 
 def _matching(scenario: Scenario, wanted: str) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ..documents.faults import explain
 from ..documents.reading import Document, validate_documents
@@ -22,6 +22,7 @@ Service = Literal["scaler", "allocator", "evictor", "rebalancer", "garbage-colle
 # So that every tick is still a date.
 _LONGEST_S = 1000 * 365 * 86400
 _LARGEST_VOLUME = 2**50
+_LONGEST_HISTORY_S, _MOST_PAST_STEPS = 366 * 86400, 10_000
 
 
 class _Part(Strict):
@@ -58,6 +59,9 @@ class Running(_Part):
     node: str
     # Any word. The entries of a workload that share it are the replicas of one run.
     run: str | None = None
+    # With `rightsize`: what it books now, and the least memory that an OOM kill has shown it to need.
+    resources: WrittenAmounts = Field(default_factory=dict)
+    needs_memory: Annotated[Size, Field(le=_LARGEST_VOLUME)] = 0
 
 
 class SlotData(_Part):
@@ -82,6 +86,19 @@ class Series(_Part):
         if not isinstance(values, list):
             return values
         return [parse_size(value) if isinstance(value, str) else value for value in values]
+
+
+def _past_step(row: list[float]) -> list[float]:
+    if len(row) != 7:
+        raise ValueError("write [ago, lasts, measured, cpu, cpu_peak, memory, memory_peak]")
+    ago, lasts, measured = row[:3]
+    if not 0 < measured <= lasts <= _LONGEST_HISTORY_S or ago > _LONGEST_HISTORY_S:
+        raise ValueError("`measured` must be above 0 and within `lasts`, and no time longer than a year")
+    return row
+
+
+# Seconds before step 0, the step's length, how much of it was measured, and then cores and bytes.
+PastStep = Annotated[list[Measure], AfterValidator(_past_step)]
 
 
 class Execution(_Part):
@@ -141,6 +158,9 @@ class Written(_Part):
     running: list[Running] = Field(default_factory=list)
     volumes: list[SlotData] = Field(default_factory=list)
     usage: dict[str, Series] = Field(default_factory=dict)
+    history: dict[str, Annotated[list[PastStep], Field(max_length=_MOST_PAST_STEPS)]] = Field(
+        default_factory=dict
+    )
     runs: dict[str, Execution] = Field(default_factory=dict)
     timeline: list[Happening] = Field(default_factory=list)
 

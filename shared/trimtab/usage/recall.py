@@ -53,15 +53,20 @@ class Recorded:
             self._tables[plane] = np.zeros((len(ids), len(self._frames[plane]), len(_READ)), np.float32)
             turns += enumerate(self._frames[plane])
         for number, listed in sorted(turns, key=lambda turn: -turn[1].end):
-            ids = self._ids[listed.plane]
-            frame = await reader.frame_of(listed, ids)
-            self._tables[listed.plane][ids.searchsorted(frame.ids), number] = frame.rows[:, _READ]
+            if listed.parts:
+                ids = self._ids[listed.plane]
+                frame = await reader.frame_of(listed, ids)
+                self._tables[listed.plane][ids.searchsorted(frame.ids), number] = frame.rows[:, _READ]
 
     def steps(self, wanted: Wanted) -> list[Step]:
-        """The slot's own, and for the time before those that are kept, its workload's average replica."""
+        """The slot's own, and where its older ones have been dropped, its workload's average replica."""
+        if not wanted.slot or not (frames := self._frames["slots"]):
+            return list(self._steps("totals", wanted))
         own = self.own_steps(wanted)
-        before = own[0].start if own else np.inf
-        return [*self._steps("totals", wanted, before), *own]
+        # A slot that is younger than the oldest frame has lost nothing, and may be unlike the others.
+        if not own or own[0].start > frames[0].start:
+            return own
+        return [*self._steps("totals", wanted, own[0].start), *own]
 
     def own_steps(self, wanted: Wanted) -> list[Step]:
         return list(self._steps("slots", wanted)) if wanted.slot else []
@@ -89,9 +94,7 @@ def tiling(
     index: list[Listed], plane: Plane, settings: RightsizeSettings, now: float, most: int
 ) -> list[Listed]:
     """Frames that hold the window once, the oldest first: as fine as an estimator needs, if `most` allows."""
-    held = [
-        e for e in index if e.plane == plane and e.parts and now - settings.window < e.end and e.start < now
-    ]
+    held = [e for e in index if e.plane == plane and now - settings.window < e.end and e.start < now]
     cpu_span_s = settings.window / CPU_SPANS_A_WINDOW
     chosen = {each for each in held if each.state == "whole"}
     for step_s in sorted({each.step_s for each in held if each.tier}, reverse=True):
