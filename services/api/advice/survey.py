@@ -48,7 +48,13 @@ async def survey(reader: UsageReader, settings: Settings, records: Records, only
         remarks.append(AdviceWhy.advice_nothing_recorded())
     elif now - until > 2 * settings.history.step_s + 10:
         remarks.append(AdviceWhy.advice_not_recording(age=roughly(now - until)))
-    return await asyncio.to_thread(advice_on, records, subjects, found.steps, marks, settings, now, remarks)
+
+    def steps(wanted: Wanted) -> list[Step]:
+        """`rightsize` teaches a slot nothing but its own history."""
+        is_sized = wanted.slot and records.workloads[wanted.workload].spec.rightsize
+        return found.own_steps(wanted) if is_sized else found.steps(wanted)
+
+    return await asyncio.to_thread(advice_on, records, subjects, steps, marks, settings, now, remarks)
 
 
 def advice_on(
