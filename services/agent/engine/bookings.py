@@ -11,7 +11,8 @@ from socket import AF_UNIX, SO_PEERCRED, SOL_SOCKET
 from socket import socket as Socket
 
 from trimtab.model.spec.container import ulimit_bounds
-from trimtab.model.spec.workload import DEFAULT_LIMITS, WorkloadSpec
+from trimtab.model.spec.workload import WorkloadSpec
+from trimtab.model.spec.workload_fields import DEFAULT_LIMITS
 
 from ..cgroups.groups import Cgroup, cpu_weight
 from ..driver import CannotStart

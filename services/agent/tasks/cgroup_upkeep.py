@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from trimtab.model.spec.workload import DEFAULT_LIMITS
+from trimtab.model.spec.workload_fields import DEFAULT_LIMITS
 from trimtab.runtime.process import wait_for_event
 
 from ..cgroups.groups import Cgroup

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from ..model.spec.pool import PoolSpec
 from ..model.spec.tenant import TenantSpec
-from ..model.spec.workload import DEFAULT_LIMITS, DEFAULT_RESOURCES, WorkloadSpec
+from ..model.spec.workload import WorkloadSpec
+from ..model.spec.workload_fields import DEFAULT_LIMITS, DEFAULT_RESOURCES
 from ..model.units import SIZED
 from . import fields as document_fields
 from .reading import FOR_OTHER_READERS

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab.model.settings import AgentSettings
-from trimtab.model.spec.workload import DEFAULT_LIMITS, WorkloadSpec
+from trimtab.model.spec.workload import WorkloadSpec
+from trimtab.model.spec.workload_fields import DEFAULT_LIMITS
 
 from ...driver import CannotStart, CheckFailed
 from ...environment.variables import words_for

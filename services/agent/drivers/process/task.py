@@ -12,7 +12,8 @@ import psutil
 
 from trimtab.model.exec import Terminal
 from trimtab.model.reasons import Reason, TaskWhy
-from trimtab.model.spec.workload import DEFAULT_LIMITS, WorkloadSpec
+from trimtab.model.spec.workload import WorkloadSpec
+from trimtab.model.spec.workload_fields import DEFAULT_LIMITS
 from trimtab.model.traffic import PRIVATE_HOST
 from trimtab.runtime.process import run_together
 
