@@ -6,6 +6,7 @@ from functools import cached_property
 
 from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Booking, Node, Version, Workload
+from trimtab.placement.node_count import kind_of
 from trimtab.placement.prospects import Prospects
 from trimtab.queries.slots import meets_requirements
 
@@ -70,11 +71,6 @@ class Records:
         ranked = sorted(subjects.values(), key=lambda s: -sum(a.resources["memory"] for a in s.replicas))
         _share_out_slots(ranked[:MOST_WORKLOADS])
         return ranked[:MOST_WORKLOADS], max(0, len(ranked) - MOST_WORKLOADS)
-
-
-def kind_of(node: Node, labels: list[str]) -> tuple[object, ...]:
-    """Equal for nodes that no workload's requirements tell apart."""
-    return node.pool, node.features, bool(node.isolation_fault), *map(node.labels.get, labels)
 
 
 @dataclass

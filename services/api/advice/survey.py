@@ -10,13 +10,13 @@ from trimtab.model.errors import Unavailable
 from trimtab.model.reasons import AdviceWhy, Reason
 from trimtab.model.settings import Settings
 from trimtab.model.units import from_units, to_units
+from trimtab.placement.node_count import NodeCounter
 from trimtab.usage.estimator import RESOURCES, Step
 from trimtab.usage.notes import StoredMark
 from trimtab.usage.reading import UsageReader
 from trimtab.usage.recall import MOST_POINTS, Recorded, Wanted
 
 from .bookings import Advised, Adviser, remark, roughly
-from .nodes import NodeCounter
 from .subjects import Records, Subject
 
 _READ_FOR_S = 30.0

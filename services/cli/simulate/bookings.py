@@ -1,18 +1,24 @@
 """Right-sizing in a simulation: the usage and sizes that it starts from, and the nodes that it needs."""
 
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any, Protocol, cast
 
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
+from trimtab.model.api.advice import NodesNeeded
 from trimtab.model.errors import BadInput
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Booking, Kill, Workload
 from trimtab.model.units import Amounts
+from trimtab.placement.node_count import NodeCounter
 from trimtab.queries.bookings import applied_for
 from trimtab.simulation.scenario import Running
 from trimtab.simulation.world import World
 from trimtab.usage.estimator import RESOURCES, Estimator, Step
+
+# Of up to 200 nodes each. The rest of a larger fleet is taken to pack as well as these.
+_MOST_PARTS_PACKED = 20
 
 
 class _Learning(Protocol):
@@ -51,12 +57,12 @@ class Past:
 
     def too_short_for(self, replicas: Iterable[Allocation]) -> int:
         """How many of the right-sized ones cannot shrink yet."""
-        view, scaler, count = self._world.view, self._scaler, 0
+        view, scaler, short = self._world.view, self._scaler, 0
         for a in replicas:
             if scaler and (applied := applied_for(view, a)) and applied.spec.rightsize:
                 estimator = scaler.estimator_of(applied, a.slot)
-                count += not (estimator and estimator.can_shrink)
-        return count
+                short += not (estimator and estimator.can_shrink)
+        return short
 
 
 def of(allocation: Allocation) -> Amounts:
@@ -100,3 +106,8 @@ class Census:
     def booked(self) -> tuple[float, float]:
         cpu, memory = (sum(a.resources[name] for a in self.placed) for name in RESOURCES)
         return round(cpu, 3), memory
+
+    def nodes_needed(self) -> NodesNeeded:
+        """If the replicas were packed as tightly as pools do it, whether or not the nodes are in one."""
+        packed = count(1)
+        return NodeCounter(self).needed({}, lambda: next(packed) >= _MOST_PARTS_PACKED)

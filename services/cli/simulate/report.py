@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from trimtab.model.units import format_duration
+from trimtab.model.units import format_amount, format_duration, format_size
 
 from ..terminal.output import count_of, say, say_table, short_name
+from .bookings import Census
 from .summary import Summary
 
 _BUSIEST_SHOWN = 5
@@ -23,6 +24,7 @@ def report(summary: Summary) -> None:
     span = f"{count_of(scenario.steps, 'step')} of {format_duration(step_s)}"
     say(f"simulated {format_duration(scenario.steps * step_s)} in {span}; {changed}", "")
     say(*(f"{name:<27}{figure}" for name, figure in _figures(summary).items()))
+    _sizes(summary)
     _busiest(summary)
     _runs(summary)
     _left_over(summary)
@@ -39,12 +41,29 @@ def _figures(summary: Summary) -> dict[str, object]:
         "most moves of one replica": most_moved,
         "starts": summary.events["start"],
         "stops": summary.events["stop"],
+        **({"bookings changed": summary.events["rebook"]} if summary.view.rightsized.groups else {}),
         "nodes added": summary.events["node_added"],
         "nodes removed": summary.events["node_removed"],
         "nodes lost": summary.losses,
         "overloaded node-steps": sum(node.overloaded_steps for node in summary.nodes.values()),
         "replicas left waiting": len(summary.waiting()),
     }
+
+
+def _sizes(summary: Summary) -> None:
+    if not summary.view.rightsized.groups:
+        return
+    rows, after = [], Census(summary.view)
+    for when, census in (("start", summary.at_start), ("end", after)):
+        nodes, (cpu, memory) = census.nodes_needed(), census.booked()
+        needed = "about " * (not nodes["complete"]) + str(nodes["as_booked"])
+        rows.append([when, nodes["present"], needed, format_amount("cpu", cpu), format_size(memory)])
+    _table(["AT THE", "NODES", "NODES NEEDED", "CPU BOOKED", "MEMORY BOOKED"], rows)
+    if waiting := len(summary.waiting()):
+        say(f"Not counted, for want of a node: {count_of(waiting, 'replica')}.")
+    if unknown := summary.past.too_short_for(after.placed):
+        enough = format_duration(summary.scenario.settings.rightsize.shrink_after_s)
+        say(f"Not shrunk, with less than {enough} of usage known: {count_of(unknown, 'replica')}.")
 
 
 def _busiest(summary: Summary) -> None:

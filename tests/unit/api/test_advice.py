@@ -11,9 +11,10 @@ from tests.support.world import GiB, Sandbox, spec
 from trimtab.model.errors import Unavailable
 from trimtab.model.names import within
 from trimtab.model.records import replace
+from trimtab.placement import node_count
 from trimtab.usage.estimator import Estimator, Step
 from trimtab.usage.notes import StoredMark
-from trimtab_services.api.advice import desk, nodes, subjects
+from trimtab_services.api.advice import desk, subjects
 from trimtab_services.api.advice.patch import patch_for, rounded_up
 from trimtab_services.api.advice.subjects import Records
 from trimtab_services.api.advice.survey import advice_on
@@ -216,14 +217,14 @@ def test_a_tenants_advice_is_the_same_whatever_others_run():
 def test_beyond_its_limits_it_says_so_and_shrinks_nothing_unread(monkeypatch):
     monkeypatch.setattr(subjects, "MOST_SLOTS", 4)
     monkeypatch.setattr(subjects, "MOST_WORKLOADS", 2)
-    monkeypatch.setattr(nodes, "_NODES_A_PART", 1)
+    monkeypatch.setattr(node_count, "_NODES_A_PART", 1)
     world = Sandbox()
     for name, replicas in (("web", 4), ("api", 1), ("idle", 0)):
         world.apply(name, replicas=replicas, resources=BIG)
     api, web = advise(world, {"web": (0.1, 100), "api": (0.1, 100)})["workloads"]
     assert (api["action"], web["action"]) == ("shrink", "wait") and "some_slots" in codes(web)
     assert one(world, 0.1, 100)["action"] == "shrink"
-    counter = nodes.NodeCounter(Records(world.view, bool))
+    counter = node_count.NodeCounter(Records(world.view, bool))
     assert counter.needed({}, lambda: True) == {
         "present": 3,
         "as_booked": 3,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, TypeAdapter, ValidationError, WithJsonSchema, model_validator
 
 from ..strict import Strict
 from ..units import Amounts, Size, format_amount, parse_count
@@ -39,7 +39,19 @@ class MemoryRange(_Range):
     max: Size | None = None
 
 
+_SWITCH = TypeAdapter(bool)
+
+
+def _switch_or_as_given(value: object) -> object:
+    """A file's reader leaves every scalar as text."""
+    try:
+        return _SWITCH.validate_python(value) if isinstance(value, str) else value
+    except ValidationError:
+        return value
+
+
 def _on_or_off(value: object) -> object:
+    value = _switch_or_as_given(value)
     if value is not None and not isinstance(value, bool | dict | Strict):
         raise ValueError("expected true, false, or bounds as in `rightsize: {memory: {max: 8GiB}}`")
     return {} if value is True else None if value is False else value
@@ -55,7 +67,8 @@ class Rightsize(Strict):
     @classmethod
     def _true_is_no_bounds(cls, value: object) -> object:
         if isinstance(value, dict):
-            return {name: {} if given is True or given is None else given for name, given in value.items()}
+            read = {name: _switch_or_as_given(given) for name, given in value.items()}
+            return {name: {} if given is True or given is None else given for name, given in read.items()}
         return value
 
     @property

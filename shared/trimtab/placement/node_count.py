@@ -3,16 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from trimtab.model.api.advice import NodesNeeded
-from trimtab.model.records import Allocation, Node, Workload
-from trimtab.model.units import Amounts, in_units
-from trimtab.placement.packing import Size, Space, size_of
-
-from .subjects import Records, kind_of
+from ..model.api.advice import NodesNeeded
+from ..model.records import Allocation, Node, Workload
+from ..model.units import Amounts, in_units
+from .packing import Size, Space, size_of
 
 # Packing takes more than linear time, so a large fleet is packed in parts.
 _NODES_A_PART, _REPLICAS_A_PART = 200, 2000
@@ -23,6 +21,21 @@ _ANCHOR = "#anchor"
 
 # By allocation, what it would book instead.
 Sizes = Mapping[str, Amounts]
+
+
+class Records(Protocol):
+    """A cluster at one moment. `placed` has one replica for each slot that is on one of the nodes."""
+
+    workloads: dict[str, Workload]
+    nodes: list[Node]
+
+    @property
+    def placed(self) -> list[Allocation]: ...
+
+
+def kind_of(node: Node, labels: list[str]) -> tuple[object, ...]:
+    """Equal for nodes that no workload's requirements tell apart."""
+    return node.pool, node.features, bool(node.isolation_fault), *map(node.labels.get, labels)
 
 
 class _Part(NamedTuple):
