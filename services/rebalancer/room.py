@@ -10,7 +10,17 @@ from trimtab.changes.policy import Agenda, News
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
-from trimtab.model.records import Allocation, Node, Offer, Operation, Record, SetAside, Tenant, Workload
+from trimtab.model.records import (
+    Allocation,
+    Booking,
+    Node,
+    Offer,
+    Operation,
+    Record,
+    SetAside,
+    Tenant,
+    Workload,
+)
 from trimtab.model.settings import Settings
 from trimtab.placement.fleet import Fleet, Mask
 from trimtab.placement.room import NoRoom
@@ -168,6 +178,8 @@ def _may_help(view: View, record: Record) -> bool:
         )
     if isinstance(record, Operation):
         return not record.open or record.id not in view.operations
+    if isinstance(record, Booking):
+        return record.shrunk
     if isinstance(record, Workload):
         return record.version > 1
     return isinstance(record, Node | Tenant | Offer | SetAside)

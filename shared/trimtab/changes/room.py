@@ -25,7 +25,7 @@ RETRY_AFTER_S = 60.0
 _START_WITHIN_S = 120.0
 _GIVEN_UP = Why.request_expired.code, Why.all_unready.code, Why.replacement_stopped.code
 
-# A waiting replica, or the request of a drain or a rollout whose replacement has no room.
+# A waiting replica, or the request of a drain, a rollout or a grown booking whose replacement has no room.
 Newcomer = Allocation | Operation
 
 
@@ -104,6 +104,7 @@ def _needs(view: View, workload: Workload, newcomer: Newcomer) -> Iterator[Need]
         only=original.node if workload.spec.stays_on_its_node else newcomer.target,
         leaving=original,
         brings=None if updating else cargo_of(view, original),
+        resources=newcomer.resources,
     )
     in_place = replace(need, without=(original,))
     if updating and stops_first(view, original, workload.spec):

@@ -64,7 +64,8 @@ def find_room(
     if fit.over_limit:
         return NoRoom(fit.over_limit.reason)
     fleet, request = fit.fleet, need.leaving and view.operation_about(need.leaving.id)
-    elsewhere = ~fleet.mask_of(request.source if request and request.kind == "move" else None)
+    updating = request and request.kind == "replace"
+    elsewhere = ~fleet.mask_of(need.leaving.node if need.leaving and not updating else None)
     if (fit.nodes & elsewhere).any():
         return NoRoom(Why.room_exists())
     seats = fit.eligible() & fit.but_for("size", "port", "max_per_node", "kept") & elsewhere & ~fleet.avoided

@@ -5,8 +5,9 @@ import random
 import pytest
 
 from tests.support.world import Sandbox
-from trimtab.changes import intents
+from trimtab.changes import intents, lifecycle
 from trimtab.changes.room import PATIENCE_S, RETRY_AFTER_S
+from trimtab.model.reasons import SizeWhy
 from trimtab.placement.fit import Fit, Need
 from trimtab.placement.room import find_room
 from trimtab.simulation.world import obey
@@ -271,6 +272,23 @@ def test_a_rollout_that_may_leave_no_gap_gets_room():
     big(world, disruption={"max_unavailable": 0}, env={"A": "b"})
     world.advance(60)
     assert [a.version for a in world.live("big")] == [2] and len(moves(world)) == 1
+
+
+def test_a_move_to_a_larger_booking_gets_room_of_that_size():
+    world = scattered()
+    larger = world.live("s1")[0].resources | {"cpu": 3.5}
+    why = SizeWhy.booking_outgrew_node(node="n1", wanted="cpu 3.5")
+    world.change(lambda draft: lifecycle.request(draft, "move", world.live("s1")[0], why, resources=larger))
+    world.advance(PROOF_S)
+    assert [a.resources for a in world.live("s1")] == [larger] and len(moves(world)) == 1
+
+
+def test_room_is_made_once_bookings_have_shrunk_enough():
+    world = scattered(size=3, small={"rightsize": True}, settings={"rightsize.window": "1400s"})
+    big(world)
+    assert not moves(world)
+    world.run_with(dict.fromkeys(("s1", "s2", "s3"), 0.8), 200, every_s=5)
+    assert runs(world) and len(moves(world)) == 1
 
 
 def test_many_like_replicas_cost_one_search_and_none_while_nothing_changes(monkeypatch):
