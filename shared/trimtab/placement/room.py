@@ -257,11 +257,11 @@ class _Seat:
         taken = {port for a in self._staying for port in a.ports.values()} & self._ports
         lacks += [f"port {port}" for port in sorted(taken)]
         lacks += ["a place under max_per_node"] * (self._siblings_over > 0)
-        said = {"node": self.node, "lacks": " and ".join(lacks) or "what is kept for another"}
+        lacking = " and ".join(lacks) or "what is kept for another"
         able = self.candidates()
         if self._hindered and not self.suffices(able):
             causes = "; ".join(f"{count}: {why}" for why, count in self._hindered.most_common(3))
-            return Why.room_replicas_stay(**said, causes=causes)
+            return Why.room_replicas_stay(node=self.node, lacks=lacking, causes=causes)
         if any(map(self.suffices, combinations(able, min(most, len(able))))):
-            return Why.room_without_destinations(**said)
-        return Why.room_takes_too_many(**said, most=most)
+            return Why.room_without_destinations(node=self.node, lacks=lacking)
+        return Why.room_takes_too_many(node=self.node, lacks=lacking, most=most)

@@ -275,7 +275,7 @@ def test_a_rollout_that_may_leave_no_gap_gets_room():
 
 
 def test_a_move_to_a_larger_booking_gets_room_of_that_size():
-    world = scattered()
+    world = scattered(small={"rightsize": True})
     larger = world.live("s1")[0].resources | {"cpu": 3.5}
     why = SizeWhy.booking_outgrew_node(node="n1", wanted="cpu 3.5")
     world.change(lambda draft: lifecycle.request(draft, "move", world.live("s1")[0], why, resources=larger))
