@@ -155,7 +155,7 @@ def _write(draft: Draft, case: Case, workload: Workload, wished: dict[str, Wish]
         rely_on_limits(draft, allocation.tenant)
         if allocation.finished:
             draft.write("rebook", "running", reason, booking, cause=cause)
-        elif allocation.node or known.resources:
+        elif allocation.node or known.resources or case.kill:
             rebooked = replace(allocation, resources=grant.here)
             draft.write("rebook", "done", reason, rebooked, booking, cause=cause, source=allocation.node)
         else:

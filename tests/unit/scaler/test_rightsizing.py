@@ -256,6 +256,17 @@ def test_kills_at_start_up_raise_it_at_once_and_do_not_add_up():
     assert memory(world)[0] < 130
 
 
+def test_a_kill_that_only_the_waiting_successor_tells_of_counts_once():
+    world = sandbox()
+    world.apply(resources={"memory": "400MiB"}, rightsize=True)
+    world.stop("scaler")
+    world.stop("allocator")
+    kill(world, state="failed")
+    world.start("scaler")
+    world.advance(5)
+    assert memory(world) == [500]
+
+
 def test_a_kill_by_its_limit_books_the_limit_and_another_crash_nothing():
     world = sandbox()
     world.apply(rightsize=True, limits={"memory": "300MiB"})
