@@ -9,6 +9,7 @@ from trimtab.model.reasons import AdviceWhy, Reason
 from trimtab.model.records import Allocation, Version
 from trimtab.model.settings import RightsizeSettings
 from trimtab.model.units import Amounts, format_amount, format_duration, from_units, to_units
+from trimtab.queries.bookings import within
 from trimtab.usage.estimator import RESOURCES, Confidence, Estimator, Resource, Step, memory_after_kill
 from trimtab.usage.notes import StoredMark
 
@@ -62,7 +63,7 @@ class Adviser:
         self._reads_all = len(subject.read) == len(subject.slots)
         self._oldest = max(self._estimators.values(), key=lambda e: e.history_s, default=None)
         self._can_shrink = bool(self._oldest and self._oldest.can_shrink and self._reads_all)
-        if self._oldest and not self._ranges:
+        if self._oldest:
             # A slot that seldom runs holds nothing up: the others have shown what a replica needs.
             for estimator in self._estimators.values():
                 estimator.history_s = self._oldest.history_s
@@ -94,7 +95,7 @@ class Adviser:
                 if advised[name] != booked[name]:
                     for size in sizes.values():
                         size[name] = advised[name]
-            if (wish := self._wish(name, list(self._estimators))) and self._is_fixed(name):
+            if (wish := self._wish(name)) and self._is_fixed(name):
                 estimate[name] = booked[name]
             elif wish:
                 estimate[name] = self._bounded(name, wish, readable=name not in self._ranges)
@@ -103,8 +104,8 @@ class Adviser:
         changes = [advised[name] - booked[name] for name in RESOURCES]
         changes += (sizes[a.id][n] - a.resources[n] for a in replicas if a.id in sizes for n in self._ranges)
         actions: dict[Action, object] = {
-            "grow": max(changes) > 0,
             "capped": any(reason.code in _CAPS for reason in self._remarks),
+            "grow": max(changes) > 0,
             "shrink": min(changes) < 0,
             "wait": waits,
             "keep": estimate,
@@ -146,39 +147,36 @@ class Adviser:
         booked = self._spec.resources[resource]
         if self._is_fixed(resource):
             self._say(AdviceWhy.advice_autoscaled(resource=resource))
-        if self._is_fixed(resource) or resource in self._ranges:
+        if self._is_fixed(resource) or resource in self._ranges or not (wish := self._wish(resource)):
             return booked
-        return self._change(resource, booked, list(self._estimators), readable=True)
-
-    def _for_replica(self, resource: Resource, replica: Allocation) -> int | float:
-        booked = replica.resources[resource]
-        if replica.slot not in self._estimators:
-            return booked
-        return self._change(resource, booked, [replica.slot], readable=False)
-
-    def _change(self, resource: Resource, booked: float, slots: list[str], *, readable: bool) -> int | float:
-        if (wish := self._wish(resource, slots)) is None:
-            return booked
-        amount = self._bounded(resource, wish, readable=readable)
-        if self._floor(resource, slots) > booked:
+        amount = self._bounded(resource, wish, readable=True)
+        if self._floor(resource) > booked:
             return max(amount, booked)
-        largest = max(slots, key=lambda slot: self._estimators[slot].wish(resource) or 0, default=None)
-        if largest is None or self._estimators[largest].change(resource, booked) is None:
+        largest = max(self._estimators.values(), key=lambda each: each.wish(resource) or 0, default=None)
+        if not largest or largest.change(resource, booked) is None:
             return booked
         if wish > booked:
             return max(amount, booked)
-        return min(amount, booked) if self._reads_all or resource in self._ranges else booked
+        return min(amount, booked) if self._reads_all else booked
 
-    def _wish(self, resource: Resource, slots: list[str]) -> float | None:
-        wishes = [self._estimators[slot].wish(resource) or 0 for slot in slots]
-        return max([*wishes, self._floor(resource, slots)]) or None
+    def _for_replica(self, resource: Resource, replica: Allocation) -> int | float:
+        """`rightsize` has the last word. It has made every change but those that something holds up."""
+        booking = self._subject.bookings.get(replica.slot)
+        if not booking or resource not in booking.wanted:
+            return replica.resources[resource]
+        if booking.held and not any(each.code == booking.held_code for each in self._remarks):
+            self._say(Reason.of(booking.held_code, booking.held))
+        return within(resource, booking.wanted[resource], self._ranges[resource])
 
-    def _floor(self, resource: Resource, slots: list[str]) -> float:
+    def _wish(self, resource: Resource) -> float:
+        return max([self._floor(resource), *(each.wish(resource) or 0 for each in self._estimators.values())])
+
+    def _floor(self, resource: Resource) -> float:
         """Samples miss the spike that kills. Going by the version that died, it never feeds on itself."""
         if resource != "memory":
             return 0
         if resource in self._ranges:
-            kills = [each.kill for slot in slots if (each := self._subject.bookings.get(slot)) and each.kill]
+            kills = [each.kill for each in self._subject.bookings.values() if each.kill]
             return max((k.floor for k in kills if k.at > self._now - self._settings.window), default=0)
         floors, peak = [0.0], self._used().get("memory", 0)
         for number in {kill.version or 0 for kill in self._kills}:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from tests.support.world import GiB, Sandbox, spec
 from trimtab.model.errors import Unavailable
 from trimtab.model.names import within
-from trimtab.model.records import replace
+from trimtab.model.records import Booking, replace
 from trimtab.placement import node_count
 from trimtab.usage.estimator import Estimator, Step
 from trimtab.usage.notes import StoredMark
@@ -84,11 +84,11 @@ def test_little_history_grows_a_booking_but_never_shrinks_one():
 @pytest.mark.parametrize(
     ("fields", "action", "memory", "code"),
     [
-        ({"limits": {"memory": "1500MiB"}}, "grow", 1500 * MiB, "at_limit"),
+        ({"limits": {"memory": "1500MiB"}}, "capped", 1500 * MiB, "at_limit"),
         ({"limits": {"memory": "1GiB"}}, "capped", GiB, "at_limit"),
-        ({"rightsize": {"memory": {"max": "2GiB"}}}, "grow", 2 * GiB, "at_max"),
+        ({"rightsize": {"memory": {"max": "2GiB"}}}, "capped", GiB, "at_max"),
         ({"autoscale": {"max": 3, "memory": 0.8}}, "keep", GiB, "autoscaled"),
-        ({}, "grow", 8 * GiB, "no_node_so_large"),
+        ({}, "capped", 8 * GiB, "no_node_so_large"),
     ],
 )
 def test_bounds_hold(fields, action, memory, code):
@@ -105,10 +105,14 @@ def test_the_largest_slot_decides_unless_rightsize_books_each():
     [row] = advise(world, usage)["workloads"]
     assert row["advised"]["memory"] > 1000 * MiB and "slots_differ" in codes(row)
     assert [each["slot"] for each in row["slots"]] == ["b", "a"]
-    world.apply(slots=["a", "b"], resources=BIG, rightsize={"cpu": False, "memory": {"min": "256MiB"}})
+    world.apply(slots=["a", "b"], resources=BIG, rightsize={"cpu": False, "memory": {"min": "2GiB"}})
     [row] = advise(world, usage)["workloads"]
     assert row["automatic"] == ["memory"] and "at_min" in codes(row)
-    assert row["frees"]["memory"] == 8 * GiB - 256 * MiB - row["slots"][0]["estimate"]["memory"]
+    assert row["frees"]["memory"] == 0
+    fields = {"tenant": "default", "workload": "web", "uid": world.workload().uid, "slot": "b"}
+    world.view.bookings["b"] = Booking(wanted={"memory": 5 * GiB}, held="no room", held_code="held", **fields)
+    [row] = advise(world, usage)["workloads"]
+    assert (row["action"], row["frees"]["memory"]) == ("grow", -GiB) and "held" in codes(row)
     assert YAML(typ="safe").load(row["patch"])["resources"] == {
         "cpu": row["advised"]["cpu"],
         "memory": "4GiB",

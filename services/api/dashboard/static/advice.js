@@ -57,7 +57,7 @@ function booking(row, title, resource, when) {
 
 /** @param {Row} row */
 const grounds = (row) => [
-  h(".stats",
+  h(".stats.within",
     booking(row, "CPU a replica", "cpu", "when busy"),
     booking(row, "Memory a replica", "memory", "at its peak"),
     stat("Nodes freed", row.frees_nodes == null ? "?" : count(row.frees_nodes), h(".note", `by its ${plural(row.replicas, "replica")} alone`)),
@@ -67,8 +67,8 @@ const grounds = (row) => [
     row.patch && [h("p", prose("Put this in place of `resources` in its document, and apply it:")), patchLine(row.patch)]),
   row.slots.length > 0 && table({
     Slot: (/** @type {Slot} */ { slot }) => slot,
-    "CPU.number": (/** @type {Slot} */ { estimate }) => amount("cpu", estimate.cpu),
-    "Memory.number": (/** @type {Slot} */ { estimate }) => amount("memory", estimate.memory),
+    CPU: (/** @type {Slot} */ { estimate }) => amount("cpu", estimate.cpu),
+    "Memory.wide": (/** @type {Slot} */ { estimate }) => amount("memory", estimate.memory),
   }, row.slots, (/** @type {Slot} */ { slot }) => slot),
 ];
 

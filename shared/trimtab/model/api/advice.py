@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 # The first that holds for either resource. `capped` needs more than a bound allows.
 # `wait` would shrink, but has too little history, and `unknown` has none.
-Action = Literal["grow", "capped", "shrink", "wait", "keep", "unknown"]
+Action = Literal["capped", "grow", "shrink", "wait", "keep", "unknown"]
 
 
 class Remark(TypedDict):
@@ -61,7 +61,7 @@ class NodesNeeded(TypedDict):
 
 
 class Advice(TypedDict):
-    # Those that should grow come first, and then those that free most.
+    # Those that need more come first, and then those that free most.
     workloads: list[WorkloadAdvice]
     # If all of that advice were taken.
     frees: dict[str, int | float]

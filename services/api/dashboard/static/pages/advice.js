@@ -8,7 +8,7 @@ import { here } from "../place.js";
 /** @typedef {import("../advice.js").Advice} Advice */
 /** @typedef {import("../advice.js").Row} Row */
 
-const ACTIONS = ["grow", "capped", "shrink", "wait", "keep", "unknown"];
+const ACTIONS = ["capped", "grow", "shrink", "wait", "keep", "unknown"];
 
 /** @type {Record<string, (row: Row) => unknown>} */
 const COLUMNS = {
