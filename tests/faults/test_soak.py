@@ -14,6 +14,8 @@ from tests.faults.soak import (
     gang_rules,
     promises,
     release_rules,
+    room_rules,
+    room_trials,
     run_rules,
     traffic_rules,
     traffic_trials,
@@ -22,6 +24,7 @@ from tests.faults.soak.cluster import Cluster
 from tests.faults.soak.data_client import DataClient
 from tests.faults.soak.guards import GUARDS
 from tests.faults.soak.history import client_for, play
+from tests.faults.soak.room_client import RoomClient
 from tests.support.checkout import CHECKOUT
 
 # How a failure's rule may begin when that guard is gone.
@@ -68,7 +71,18 @@ NOTICED_WITH_DATA_BY = {
     "going-back": data_rules.GOES_BACK,
     "leftovers": "convergence",
 }
-NOTICED_BY |= NOTICED_WITH_TRAFFIC_BY | NOTICED_WITH_DATA_BY
+NOTICED_WHEN_TIGHT_BY = {
+    "making-room": room_trials.ONE_MOVE,
+    "held-room": room_rules.HELD,
+    "shrinking": room_trials.SHRINKS,
+    "booking-bounds": room_rules.IN_BOUNDS,
+    "autoscale-apart": room_rules.NO_FIGHT,
+    # The ledger has the limit too, and refuses.
+    "booking-limit": "rule 5,",
+    "oom-raise": room_trials.GROWS,
+    "one-raise": room_rules.NO_SPIRAL,
+}
+NOTICED_BY |= NOTICED_WITH_TRAFFIC_BY | NOTICED_WITH_DATA_BY | NOTICED_WHEN_TIGHT_BY
 
 # Other histories would seldom show it, and are not played.
 NEEDS_FAVOURITE = {
@@ -88,7 +102,6 @@ NEEDS_FAVOURITE = {
 LAST_SHOWN_BY = {
     "bounds": 5,
     "waits-for": 15,
-    "emergency": 10,
     "template": 6,
     "secrets": 228,
     "rerun": 72,
@@ -105,6 +118,12 @@ LAST_SHOWN_BY = {
     "generations": 7,
     "set-aside": 7,
     "last-pass": 16,
+    "emergency": 2,
+    "held-room": 34,
+    "shrinking": 22,
+    "oom-raise": 22,
+    "booking-limit": 22,
+    "booking-bounds": 58,
 }
 
 
@@ -112,6 +131,8 @@ unbroken = cache(play)
 
 
 def is_promising(guard, client):
+    if isinstance(client, RoomClient) or guard in NOTICED_WHEN_TIGHT_BY:
+        return isinstance(client, RoomClient) and guard in NOTICED_WHEN_TIGHT_BY
     if isinstance(client, DataClient) or guard in NOTICED_WITH_DATA_BY:
         return isinstance(client, DataClient) and guard in NOTICED_WITH_DATA_BY
     if guard in NOTICED_WITH_TRAFFIC_BY:
@@ -143,6 +164,14 @@ def test_every_rule_holds(seed):
     outcome = unbroken(seed)
     assert outcome.failure is None, f"replay it with: ./run soak --seed {seed}"
     assert outcome.tally["processes started"] and outcome.tally["writes acknowledged"]
+
+
+def test_tight_histories_make_room_rebook_and_compact():
+    outcomes = [unbroken(seed) for seed in (10, 22)]
+    assert [outcome.failure for outcome in outcomes] == [None, None]
+    seen = outcomes[0].tally + outcomes[1].tally
+    assert seen["tight moves done: makes_room"] and seen["tight moves done: compacting"]
+    assert seen["bookings: memory shrank in place"] and seen["bookings: raised after an OOM kill"]
 
 
 @pytest.mark.parametrize("guard", GUARDS)

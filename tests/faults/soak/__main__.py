@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import count, islice
 
-from tests.faults.soak.cluster import is_about_data
+from tests.faults.soak.cluster import is_about_data, is_about_room
 from tests.faults.soak.guards import GUARDS
 from tests.faults.soak.history import play
 
@@ -35,6 +35,7 @@ def _options():
     add("--seed", type=_at_least(0), help="replay this seed alone, and print its log")
     add("--jobs", type=_at_least(1), default=os.cpu_count(), help="processes to play in (one a core)")
     add("--data", action="store_true", help="play only seeds that are about data")
+    add("--room", action="store_true", help="play only seeds that are about room and bookings")
     add("--break", dest="broken", choices=GUARDS, help="disable this guard, to see the rules fail")
     return parser.parse_args()
 
@@ -48,12 +49,9 @@ def _replay(options):
 
 def _soak(options):
     began, tally, failures, times = time.monotonic(), Counter(), Counter(), []
-    seeds = list(
-        islice(
-            filter(is_about_data, count(options.first)) if options.data else count(options.first),
-            options.seeds,
-        )
-    )
+    kinds = [is_about_data] * options.data + [is_about_room] * options.room
+    wanted = (seed for seed in count(options.first) if not kinds or any(kind(seed) for kind in kinds))
+    seeds = list(islice(wanted, options.seeds))
     # A history makes many short-lived objects and few cycles.
     with ProcessPoolExecutor(options.jobs, initializer=gc.set_threshold, initargs=(100_000,)) as pool:
         for played, outcome in enumerate(pool.map(partial(play, broken=options.broken), seeds), 1):

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 
 from tests.faults.soak.agent import Agent
+from tests.faults.soak.appetites import Appetites
 from tests.faults.soak.control import Api, PolicyCopy, Scaler, answer
 from tests.faults.soak.network import Bus
 from tests.faults.soak.registrar import Registrar
@@ -44,12 +45,18 @@ SETTINGS = build_settings(
         "gc.retention": "10s",
         "gc.failed_retention": "12s",
         "gc.max_finished": 6,
+        "rightsize.window": "20s",
+        "rightsize.shrink_after": "6s",
     }
 )
 
 
 def is_about_data(seed):
     return seed % 12 in (4, 7)
+
+
+def is_about_room(seed):
+    return seed % 12 == 10
 
 
 class Cluster:
@@ -80,7 +87,8 @@ class Cluster:
         self.has_data = is_about_data(seed)
         # The nodes that no other can reach, though the bus can. And by slot, what the repository holds.
         self.cut_links, self.backups, self.repository_is_down = set(), {}, False
-        self.agents = {}
+        self.is_tight, self.appetites = is_about_room(seed), Appetites(self)
+        self.agents, self.is_calm = {}, False
         self.apis = [Api(self, "api", number) for number in (1, 2)]
         self.registrars = [Registrar(self, "registrar", number) for number in (1, 2)]
         self.policies = [
@@ -170,12 +178,19 @@ class Cluster:
             agent.power_off()
             self.rules.data.destroyed(agent)
 
+    def kill_for_memory(self, process):
+        self.tally["fault: OOM kill"] += 1
+        process.ran_out_of_memory = True
+        self.agents[process.node].end(process, 137)
+
     def set_database(self, *, down):
         self.database_is_down = down
         for held in (held for agent in self.agents.values() for held in agent.tasks.values()):
             held.wake()
 
     def usage_of(self, process):
+        if usage := self.appetites.of(process):
+            return usage
         booked = process.spec.resources
         return Usage(3.0 if process.pid in self.hot else 0.4 * booked["cpu"], int(booked["memory"] / 2))
 

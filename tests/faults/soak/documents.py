@@ -62,6 +62,29 @@ DATA = {
     "books": {**_KEEPS, "volumes": {"data": {"at": "data"}}, "tenant": "lab", "ports": {"sql": {"host": 80}}},
 }
 
+_FIXED = {"placement": {"require": {"fixed": "yes"}}}
+
+# Only the seeds about room have these. A fixed node has 8 GiB, and three of them have two cards each.
+TIGHT = {
+    # One on each node leaves no room for a `giant`, or for a member of `pair`.
+    "tiles": {**_FIXED, "resources": {"memory": "2400MiB"}, "ports": ["http"], **_WITH_SECRET},
+    "giant": {**_FIXED, "resources": {"memory": "6GiB"}, "tenant": "lab/vision"},
+    "pair": {**_FIXED, "resources": {"memory": "5900MiB"}, "gang": True},
+    "crumbs": {**_FIXED, "resources": {"memory": "2200MiB"}},
+    "shards": {"resources": {"gpu": 0.3}, "disruption": {"max_parallel": 2}},
+    "cards": {"resources": {"gpu": 2}},
+    "door": {**_FIXED, "ports": {"http": {"host": 80}}},
+    "gate": {"ports": {"http": {"host": 80}}, "placement": {"require": {"zone": "b"}}},
+    "swell": {"tenant": "lab", "resources": {"cpu": 0.5, "memory": "1GiB"}, "rightsize": True},
+    # Each takes a node of the pool, until it books what it uses.
+    "roomy": {
+        "resources": {"cpu": 2, "memory": "2500MiB"},
+        "placement": {"pool": "spare"},
+        "rightsize": True,
+    },
+    "elastic": {**WORKLOADS["auto"], "resources": {"cpu": 0.5, "memory": "2GiB"}, "rightsize": True},
+}
+
 _HTTP = {"ports": ["http"], "resources": {"cpu": 0.25}}
 _PRIVATE = {"ports": {"http": {"private": True}}}
 
@@ -99,7 +122,11 @@ def pool(memory="4GiB"):
 
 @cache
 def document(name, size, release, broken=False, grace="1s", check=""):
-    fields = {"name": name, "command": [f"release-{release}"], **(WORKLOADS | JOBS | WEB | DATA)[name]}
+    fields = {
+        "name": name,
+        "command": [f"release-{release}"],
+        **(WORKLOADS | JOBS | WEB | DATA | TIGHT)[name],
+    }
     fields["disruption"] = {"grace": grace, **fields.get("disruption", {})}
     fields["update"] = {"deadline": "12s", "min_healthy": "500ms", **fields.get("update", {})}
     if release % 3 == 2:
@@ -122,6 +149,11 @@ def document(name, size, release, broken=False, grace="1s", check=""):
     if name in JOBS:
         _vary_job(fields, release)
         size = size and (min(size + 1, 3) if "gang" in fields else min(size, 2))
+    if name in TIGHT:
+        _vary_tight(fields, release)
+        size = size and {"tiles": size + 2, "shards": size + 2, "pair": 2, "giant": 1, "cards": 1}.get(
+            name, size
+        )
     if name in WEB:
         _vary_web(fields, release)
         fields["connect"] = {each: each for each in fields.get("connect", ())}
@@ -161,6 +193,24 @@ def _vary_web(fields, release):
         fields["disruption"] |= {"move": "stop-first", "on_lost": "replace"}
     if name == "napper" and release % 3 == 1:
         fields["placement"] = {"pool": "spare"}
+
+
+def _vary_tight(fields, release):
+    name = fields["name"]
+    if name == "giant" and release % 4 == 1:
+        # It could preempt instead.
+        fields["priority"] = 70
+    if name == "tiles" and release % 5 == 4:
+        fields["disruption"] |= {"move": "stop-first"}
+    if name == "swell":
+        if release % 2:
+            fields["rightsize"] = {"cpu": {"min": 0.3, "max": 1}, "memory": {"min": "512MiB", "max": "3GiB"}}
+        if release % 3 == 1:
+            fields["limits"] = {"memory": "2GiB"}
+        if release % 5 == 3:
+            fields["resources"] = {"cpu": 0.5, "memory": "1500MiB"}
+    if release % 7 == 5:
+        fields.pop("rightsize", None)
 
 
 def _vary_data(fields, release):

@@ -116,6 +116,7 @@ def leftover(cluster):
         "gangs",
         "set_aside",
         "backups",
+        "bookings",
     )
     remains = [
         *(f"process {process}" for process in cluster.rules.running),

@@ -276,6 +276,32 @@ class WebFaults(Faults):
                 self._restart_with("an edge is turned on or off", agent, "is_edge")
 
 
+class RoomFaults(Faults):
+    def begin(self):
+        super().begin()
+        self._swing()
+
+    def _swing(self):
+        cluster = self._cluster
+        if self._raging:
+            cluster.appetites.swing()
+            if self._chance.random() < 0.15:
+                self._kill_for_memory(self._chance.randint(1, 3))
+            cluster.timeline.after(self._chance.expovariate(0.5), self._swing)
+
+    def _kill_for_memory(self, times, slot=None):
+        """At a peak that no sample shows, and perhaps again as soon as it has restarted."""
+        cluster = self._cluster
+        sized = [
+            p for p in cluster.rules.running if cluster.appetites.of(p) and slot in (None, p.uid_and_slot)
+        ]
+        if self._raging and sized:
+            process = self._chance.choice(sized)
+            cluster.kill_for_memory(process)
+            if times > 1:
+                cluster.timeline.after(1.5, self._kill_for_memory, times - 1, process.uid_and_slot)
+
+
 class DataFaults(Faults):
     def __init__(self, cluster):
         super().__init__(cluster)

@@ -1,14 +1,16 @@
 """Guards that can be broken on purpose, to show that the simulator notices."""
 
+import math
 from contextlib import contextmanager
 from unittest.mock import patch
 
 from tests.faults.soak.duties import Duties
-from trimtab.changes import adoption, completion, digests, gangs, lifecycle, node_silence, versions
+from trimtab.changes import adoption, completion, digests, gangs, lifecycle, node_silence, room, versions
 from trimtab.changes.policy import TrafficSample
 from trimtab.ledger.in_memory import MemoryLedger
 from trimtab.model.records import Allocation, replace
 from trimtab.model.spec import workload
+from trimtab.placement.fit import Fit
 from trimtab.placement.fleet import Fleet
 from trimtab.queries import numbering, start_order, up_to_date, waiting
 from trimtab.queries.hosts import HostOwners
@@ -24,6 +26,7 @@ from trimtab_services.registrar.proxies.orders import ProxyOrders, _published
 from trimtab_services.registrar.proxies.targets import Served
 from trimtab_services.registrar.proxies.withdrawals import Withdrawals
 from trimtab_services.scaler.jobs import schedules
+from trimtab_services.scaler.rightsizing import rebooking, wishes
 from trimtab_services.scaler.traffic import error_rates
 from trimtab_services.scaler.traffic.confidence import Tally
 from trimtab_services.scaler.traffic.demand import Demand
@@ -150,6 +153,32 @@ def _finish_early():
     return patch.object(Duties, "may_finish", lambda duties, order: duties.orders[order.id].finish)
 
 
+def _hold_no_room():
+    free = Fit.free
+
+    def heedless(fit, resource):
+        waiting = fit.need.waiting
+        is_another = waiting and not waiting.claims
+        return free(fit, resource) + (fit.fleet.claimed[resource] if is_another else 0)
+
+    return patch.object(Fit, "free", heedless)
+
+
+def _size_freely(resources_of):
+    ranges_for = wishes.ranges_for
+
+    def unbounded(applied, spec):
+        ranges = ranges_for(applied, spec)
+        return ranges and ranges | dict.fromkeys(resources_of(ranges), (0, math.inf))
+
+    return patch.object(wishes, "ranges_for", unbounded)
+
+
+def _forget_kills():
+    remembering = rebooking.remembering
+    return patch.object(rebooking, "remembering", lambda *facts: replace(remembering(*facts), kill=None))
+
+
 # Each returns a context in which that guard is gone.
 GUARDS = {
     "fencing": lambda: _ledger_ignores(lambda transaction, lease: (transaction, None)),
@@ -189,4 +218,12 @@ GUARDS = {
     "last-pass": _finish_early,
     "going-back": lambda: patch.object(undo, "_start_at_home", lambda *facts: None),
     "leftovers": lambda: patch.object(settling, "leftovers", lambda *facts: []),
+    "making-room": lambda: patch.object(room, "is_on", lambda *facts: False),
+    "held-room": _hold_no_room,
+    "shrinking": lambda: patch.object(wishes, "_may_shrink", lambda *facts: False),
+    "booking-bounds": lambda: _size_freely(lambda ranges: ranges),
+    "autoscale-apart": lambda: _size_freely(lambda ranges: {"cpu"} - ranges.keys()),
+    "booking-limit": lambda: patch.object(rebooking.room, "under_limits", lambda *facts: ({}, "")),
+    "oom-raise": lambda: patch.object(wishes, "OOM_KILLS", ()),
+    "one-raise": _forget_kills,
 }

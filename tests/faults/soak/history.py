@@ -6,21 +6,26 @@ from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from tests.faults.soak import endings, ledger_trial, outages, traffic_trials
+from tests.faults.soak import endings, ledger_trial, outages, room_trials, traffic_trials
 from tests.faults.soak.client import Client
 from tests.faults.soak.cluster import Cluster, GiB
 from tests.faults.soak.data_client import DataClient
-from tests.faults.soak.faults import DataFaults, Faults, WebFaults
+from tests.faults.soak.faults import DataFaults, Faults, RoomFaults, WebFaults
 from tests.faults.soak.guards import GUARDS
 from tests.faults.soak.job_client import JobClient
+from tests.faults.soak.room_client import RoomClient
 from tests.faults.soak.violations import Violation, require
 from tests.faults.soak.web_client import WebClient
 
 CONVERGE_WITHIN_S = 30
+# Bookings are learnt first, and a pool is compacted only after that.
+_TIGHT_CONVERGES_WITHIN_S = 60
 _WARM_UP_S = 4
 _FAULTS_S = 28
 _STILL_S = 7
 _STILL_FOR_COMPACTION_S = 18
+# Longer than `rightsize.window`.
+_STILL_WHEN_TIGHT_S = 25
 _AFTER_OUTAGE_S = 4
 _CLEAR_OUT_S = 40
 
@@ -40,6 +45,8 @@ class Outcome:
 def client_for(cluster):
     if cluster.has_data:
         return DataClient(cluster)
+    if cluster.is_tight:
+        return RoomClient(cluster)
     return (WebClient if cluster.has_traffic else JobClient if cluster.seed % 2 else Client)(cluster)
 
 
@@ -53,7 +60,9 @@ def play(seed, broken=None, log=None):
             _storm(cluster, client)
             converged_s = _calm(cluster, client)
             if cluster.has_traffic:
-                _trial(cluster, client)
+                _trial(cluster, client, traffic_trials.KINDS[seed % 2])
+            elif cluster.is_tight:
+                _trial(cluster, client, room_trials.KINDS[seed // 12 % 2])
             elif cluster.has_data:
                 ledger_trial.play(cluster, client)
                 _calm(cluster, client)
@@ -75,10 +84,8 @@ def _storm(cluster, client):
     cluster.timeline.run_for(_WARM_UP_S / 2)
     client.begin()
     cluster.timeline.run_for(_WARM_UP_S / 2)
-    faults, client.busy = (
-        (WebFaults if cluster.has_traffic else DataFaults if cluster.has_data else Faults)(cluster),
-        True,
-    )
+    kind = WebFaults if cluster.has_traffic else DataFaults if cluster.has_data else Faults
+    faults, client.busy = (RoomFaults if cluster.is_tight else kind)(cluster), True
     faults.begin()
     client.keep_busy()
     for _ in range(_FAULTS_S // 7):
@@ -94,6 +101,7 @@ def _calm(cluster, client):
     converged_s = _settle(cluster, client, _STILL_S)
     endings.check_books(cluster)
     endings.check_views(cluster)
+    cluster.is_calm = True
     client.check_writes()
     cluster.rules.promises.check_current()
     traffic_trials.check_proxies(cluster)
@@ -103,8 +111,8 @@ def _calm(cluster, client):
     for copy in cluster.copies:
         copy.kill()
         copy.start()
-    if endings.may_compact(cluster):
-        # The exception: compaction goes by the peaks of usage that a scaler has seen, and takes its time.
+    if cluster.is_tight or endings.may_compact(cluster):
+        # The exception: bookings and compaction go by the usage that a scaler has seen, and take their time.
         _settle(cluster, client, _STILL_FOR_COMPACTION_S)
     else:
         cluster.timeline.run_for(cluster.settings.ledger.lease + 2)
@@ -116,20 +124,22 @@ def _calm(cluster, client):
 def _settle(cluster, client, still_s):
     timeline = cluster.timeline
     began = settled_at = timeline.now
+    within_s = CONVERGE_WITHIN_S
+    if cluster.is_tight:
+        within_s, still_s = _TIGHT_CONVERGES_WITHIN_S, _STILL_WHEN_TIGHT_S
     while timeline.now < settled_at + still_s:
         client.make_possible()
         timeline.run_for(1)
         why = endings.unconverged(cluster)
         decided_at, service, note = cluster.rules.last_decision
         settled_at = timeline.now if why else max(settled_at, decided_at)
-        if settled_at > began + CONVERGE_WITHIN_S:
-            require(not why, f"convergence within {CONVERGE_WITHIN_S} s", why)
+        if settled_at > began + within_s:
+            require(not why, f"convergence within {within_s} s", why)
             raise Violation("rule 10, it settles", f"the {service} still decides: {note.kind}, {note.reason}")
     return settled_at - began
 
 
-def _trial(cluster, client):
-    trial = traffic_trials.KINDS[cluster.seed % 2]
+def _trial(cluster, client, trial):
     what = trial.__name__.replace("_", " ")
     cluster.say("TRIAL", what)
     cluster.tally[f"trial: {what}"] += 1

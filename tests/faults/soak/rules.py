@@ -8,6 +8,7 @@ from tests.faults.soak.gang_rules import GangRules
 from tests.faults.soak.image_volumes import key_of
 from tests.faults.soak.promises import Promises
 from tests.faults.soak.release_rules import ReleaseRules, is_rollback
+from tests.faults.soak.room_rules import RoomRules
 from tests.faults.soak.run_rules import RunRules
 from tests.faults.soak.traffic_rules import TrafficRules
 from tests.faults.soak.violations import Violation, require
@@ -32,6 +33,7 @@ class Rules:
         self.promises = Promises(cluster, self.view)
         self.traffic = TrafficRules(cluster, self.view)
         self.data = DataRules(cluster, self.view)
+        self.room = RoomRules(cluster, self.view)
         self._of_jobs = [rules(cluster, self.view) for rules in (RunRules, ReleaseRules, GangRules)]
         # The workloads whose document a rollback wrote, and no apply since.
         self.rolled_back = set()
@@ -58,8 +60,13 @@ class Rules:
             rules.started(process)
         self.running.append(process)
         self._ever_started.add(task.id)
-        here = [(p.spec.resources, p.task) for p in self.running if p.node == process.node]
+        here = [(self._booking_of(p), p.task) for p in self.running if p.node == process.node]
         _no_overbooking(f"the processes on {process.node}", capacity, here)
+
+    def _booking_of(self, process):
+        """A rebooking takes effect when its agent hears of it."""
+        held = self._cluster.agents[process.node].roster.find(process.task.id)
+        return held.record.resources if held else process.spec.resources
 
     def _started_on_data(self, process, key):
         self._cluster.tally["starts on a volume"] += 1
@@ -115,7 +122,9 @@ class Rules:
         for note in entry.notes:
             require(note.reason.strip(), "rule 10, every decision has a reason", f"{note.kind} has none")
             require(note.code, "rule 11, every event has a code", f"{note.kind} has none: {note.reason}")
-            if note.kind not in ("collect", "forget", "measure"):
+            # Usage from the storm is still among what bookings are learnt from, until the scaler restarts.
+            is_learning = note.kind == "rebook" and not self._cluster.is_calm
+            if note.kind not in ("collect", "forget", "measure") and not is_learning:
                 self.last_decision = self._cluster.timeline.now, entry.service, note
         readiness.check(self._cluster, entry, self._changes)
         for old, new in self._changes:
@@ -137,7 +146,7 @@ class Rules:
                 )
             elif isinstance(new, Flag) and not old:
                 self._cluster.tally["emergencies"] += new.name == "emergency"
-        for rules in (self.promises, self.traffic, self.data, *self._of_jobs):
+        for rules in (self.promises, self.traffic, self.data, self.room, *self._of_jobs):
             rules.committed(entry, self._changes)
 
     def _tell(self, entry):
@@ -172,7 +181,7 @@ class Rules:
         if new.holds_slot:
             holders = [a.id for a in view.live_of[new.workload_id] if a.holds_slot and _same_slot(a, new)]
             require(len(holders) == 1, "rule 2, a slot has one holder", f"{holders} hold {new.slot}")
-        if new.holds_resources and not (old and old.node == new.node):
+        if new.holds_resources and not (old and (old.node, old.resources) == (new.node, new.resources)):
             self._booked(new)
         if new.wanted and new.node and (_orders(old) != _orders(new) if old else not new.adopts):
             self._given(new)
@@ -201,6 +210,7 @@ class Rules:
         )
         here = [(a.resources, a) for a in (*view.live_on[new.node], *view.offers_on[new.node])]
         _no_overbooking(f"the bookings on {new.node}", node.capacity, here)
+        self.room.booked(new)
 
     def _stopped(self, entry, original):
         # One that was turned away from its image's volume before it ever ran is not disturbed.

@@ -8,7 +8,7 @@ from tests.faults.soak.disk import Directory
 from tests.faults.soak.timeline import Signal
 from trimtab.model.messages import Task
 from trimtab.model.spec.workload import WorkloadSpec
-from trimtab_services.agent.driver import CannotStart, Exit, Started, describe_exit
+from trimtab_services.agent.driver import CannotStart, Exit, Started, describe_exit, describe_out_of_memory
 from trimtab_services.agent.environment.secrets import insist_on_secrets
 from trimtab_services.agent.health.watch import PORTS, TIMEOUT, Probed
 from trimtab_services.agent.restarts import counts_after_reboot
@@ -33,6 +33,7 @@ class Process:
     # Only in a history about data.
     directory: Directory | None = None
     hangs: bool = False
+    ran_out_of_memory: bool = False
     exit_code: int | None = None
     ended_at: float = 0.0
 
@@ -191,7 +192,8 @@ class Held:
             yield max(0.0, work.grace_s) * self._cluster.chance.random() ** 2
             self._agent.end(process, 143)
         code = process.exit_code
-        return events.Ended(Exit(code, describe_exit(code), process.ended_at - process.started_at))
+        why = describe_out_of_memory(code, process.spec.limits) if process.ran_out_of_memory else None
+        return events.Ended(Exit(code, why or describe_exit(code), process.ended_at - process.started_at))
 
     def _sleep(self, work):
         yield work.seconds

@@ -2,7 +2,7 @@
 
 from tests.faults.soak.proxy import workload_of
 from tests.faults.soak.traffic_rules import GOOD_STAYS
-from tests.faults.soak.violations import require
+from tests.faults.soak.violations import require, within
 from trimtab.model.messages import Assignment
 from trimtab.model.spec.neighbours import services_of
 from trimtab_services.registrar.proxies.orders import ProxyOrders
@@ -62,13 +62,6 @@ def _check_targets(cluster, node, service, targets):
     require(listed == ready, IN_STEP, f"{node} has {sorted(listed)} for {service}, not {sorted(ready)}")
 
 
-def _within(cluster, seconds, happened):
-    deadline = cluster.timeline.now + seconds
-    while not happened() and cluster.timeline.now < deadline:
-        cluster.timeline.run_for(0.25)
-    return happened()
-
-
 def _roll_out(cluster, client, spec, rule):
     view, name = cluster.rules.view, spec.name
 
@@ -78,7 +71,7 @@ def _roll_out(cluster, client, spec, rule):
         return workload and workload.spec == spec and not workload.rollout
 
     require(
-        _within(cluster, _VERDICT_WITHIN_S, is_out), rule, f"{spec.command[0]} of {name} is not rolled out"
+        within(cluster, _VERDICT_WITHIN_S, is_out), rule, f"{spec.command[0]} of {name} is not rolled out"
     )
 
 
@@ -95,12 +88,10 @@ def a_visitor_wakes_a_workload(cluster, client):
 
     if name not in view.workloads or not entrances():
         _roll_out(cluster, client, client.release("napper"), GOOD_STAYS)
-        require(_within(cluster, _SLEEPS_WITHIN_S, is_asleep), SLEEPS, "it stays awake after its rollout")
+        require(within(cluster, _SLEEPS_WITHIN_S, is_asleep), SLEEPS, "it stays awake after its rollout")
     agent, service = chance.choice(entrances())
     visit = agent.proxy.connect(service, _WAKES_WITHIN_S + _STAYS_OPEN_S + 1)
-    require(
-        _within(cluster, _WAKES_WITHIN_S, lambda: visit.allocation), WAKES, f"{agent.name} still holds it"
-    )
+    require(within(cluster, _WAKES_WITHIN_S, lambda: visit.allocation), WAKES, f"{agent.name} still holds it")
     if (roll := chance.random()) < 0.3:
         for copy in (copy for copy in cluster.policies if copy.service == "scaler"):
             copy.kill()
@@ -108,10 +99,10 @@ def a_visitor_wakes_a_workload(cluster, client):
     elif roll < 0.6:
         agent.pause()
         cluster.timeline.after(3, agent.resume)
-    slept = _within(cluster, _STAYS_OPEN_S, lambda: not view.workloads[name].replicas)
+    slept = within(cluster, _STAYS_OPEN_S, lambda: not view.workloads[name].replicas)
     require(not slept, STAYS_AWAKE, f"{agent.name} has a connection to it")
     agent.proxy.close(visit)
-    require(_within(cluster, _SLEEPS_WITHIN_S, is_asleep), SLEEPS, "it stays awake after its last visitor")
+    require(within(cluster, _SLEEPS_WITHIN_S, is_asleep), SLEEPS, "it stays awake after its last visitor")
 
 
 def a_bad_release_follows_a_good_one(cluster, client):
@@ -139,9 +130,7 @@ def a_bad_release_follows_a_good_one(cluster, client):
         now = view.workloads[bad.id]
         return now.version > good.version and now.spec.command == good.spec.command
 
-    require(
-        _within(cluster, _VERDICT_WITHIN_S, is_back), BAD_GOES, f"{bad.command[0]} answers 500, and stays"
-    )
+    require(within(cluster, _VERDICT_WITHIN_S, is_back), BAD_GOES, f"{bad.command[0]} answers 500, and stays")
     view.listeners.remove(note_delay)
 
 
