@@ -35,7 +35,7 @@ def test_an_update_stops_first_and_starts_on_the_same_node():
 def test_an_update_that_does_not_fit_its_node_goes_nowhere_else():
     world = Sandbox()
     world.apply_on("n1", "web", resources={"cpu": 1}, **DATA)
-    world.apply_on("n1", "other", resources={"cpu": 3})
+    world.apply_on("n1", "other", resources={"cpu": 3}, disruption={"move": "never"})
     world.apply(resources={"cpu": 2}, **DATA)
     world.advance(10)
     assert [(a.node, a.version) for a in world.live()] == [("n1", 1)]

@@ -274,6 +274,15 @@ def test_a_rollout_that_may_leave_no_gap_gets_room():
     assert [a.version for a in world.live("big")] == [2] and len(moves(world)) == 1
 
 
+def test_a_neighbour_makes_way_for_an_update_that_is_tied_to_its_data():
+    world, data = Sandbox(2), {"volumes": {"data": "data"}}
+    world.apply_on("n1", "big", resources={"cpu": 1}, **data)
+    world.apply_on("n1", "other", resources={"cpu": 3})
+    big(world, cpu=2, **data)
+    assert [(a.node, a.version) for a in world.live("big")] == [("n1", 2)]
+    assert world.homes("other") == {"n2": 1}
+
+
 def test_a_move_to_a_larger_booking_gets_room_of_that_size():
     world = scattered(small={"rightsize": True})
     larger = world.live("s1")[0].resources | {"cpu": 3.5}
