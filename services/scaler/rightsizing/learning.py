@@ -9,12 +9,14 @@ from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Workload
 from trimtab.model.settings import Settings
 from trimtab.queries.bookings import applied_for
-from trimtab.usage.estimator import Estimator, Step
+from trimtab.usage.estimator import RESOURCES, Estimator, Step
 
 # The applied workload's uid, and the slot.
 Key = tuple[str, str]
 
 _LONGEST_BETWEEN_LOOKS_S, _LOOKS_UNTIL_ENOUGH = 60.0, 20
+# A booking that suits its usage gets only one look in so many, as a safety net.
+_RARELY = 60
 
 
 @dataclass(slots=True)
@@ -25,6 +27,8 @@ class Learnt:
     looked_at: float = -math.inf
     # It could not have what it needs at the last look, so another sample is no reason to hurry.
     is_held: bool = False
+    # The replica's record, if the last look left it with all that it needs.
+    content: Allocation | None = None
 
 
 class Learning:
@@ -58,9 +62,15 @@ class Learning:
                 estimator.needed(used.memory)
             booked = allocation.resources["memory"]
             is_short = not learnt.is_held and (estimator.change("memory", booked) or 0) > booked
-            if is_short or abs(sample.at - learnt.looked_at) >= self._look_every_s:
+            if is_short or self._is_due(learnt, allocation, sample.at):
                 learnt.looked_at = sample.at
                 yield allocation
+
+    def _is_due(self, learnt: Learnt, allocation: Allocation, now: float) -> bool:
+        looks = abs(now - learnt.looked_at) / self._look_every_s
+        if looks < 1 or looks >= _RARELY or allocation is not learnt.content:
+            return looks >= 1
+        return any(learnt.estimator.change(name, allocation.resources[name]) for name in RESOURCES)
 
     def _of(self, applied: Workload, slot: str, now: float) -> Learnt:
         if not (learnt := self.slots.get(key := (applied.uid, slot))):

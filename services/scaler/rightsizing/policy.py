@@ -102,9 +102,10 @@ class Rightsizer:
         view = draft.view
         applied = applied_for(view, allocation)
         version = view.versions.get(f"{allocation.uid}/{allocation.version}")
+        if learnt := self.learning.slots.get((applied.uid, allocation.slot)) if applied else None:
+            learnt.content = None
         if not (applied and version and _may_change(view, allocation)):
             return
-        learnt = self.learning.slots.get((applied.uid, allocation.slot))
         before = memory.known_or_blank(view, applied, allocation.slot)
         estimator, settings = learnt.estimator if learnt else None, self._settings.rightsize
         case = Case(view, applied, allocation, version.spec, before, estimator, draft.now, settings)
@@ -113,7 +114,7 @@ class Rightsizer:
         workload = view.workload_of(allocation) or applied
         is_held = rebook(draft, case, workload, lambda a: not self._cooldowns.moves_left(a, draft.now))
         if learnt:
-            learnt.is_held = is_held
+            learnt.is_held, learnt.content = is_held, None if is_held else allocation
         has_changed = memory.known_or_blank(view, applied, allocation.slot) != before
         if has_changed and view.bookings_of.count(applied.workload_id) <= _FEW_SLOTS:
             self._to_review.setdefault(applied.workload_id, False)
