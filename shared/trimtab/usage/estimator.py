@@ -23,7 +23,9 @@ _BUSY_PERCENTILE = 98
 _UNIT: dict[Resource, float] = {"cpu": 0.001, "memory": 2**20}
 # A wish is worth a change when it is so many times the booking.
 _GROW: dict[Resource, float] = {"cpu": 1.05, "memory": 1.025}
-_SHRINK: dict[Resource, float] = {"cpu": 0.79, "memory": 0.85}
+_SHRINK: dict[Resource, float] = {"cpu": 0.8, "memory": 0.85}
+# A nearly idle replica's CPU varies by large factors, and by amounts that nobody would miss.
+_NEGLIGIBLE: dict[Resource, float] = {"cpu": 0.02, "memory": 0}
 # A longer silence between two samples is a gap, not usage.
 _LONGEST_SAMPLE_S = 3600.0
 # A span's cores are kept in two bytes, on a scale that is good to 0.02% up to 8,000 cores.
@@ -232,6 +234,6 @@ class Estimator:
             # Not for CPU before its first whole span: starting up is not load.
             is_known = resource == "memory" or self._cpu.levels
             return bounded if is_known and (bounded := min(max(wish, least), most)) > booked else None
-        if wish < booked * _SHRINK[resource] and self.can_shrink:
+        if wish < booked * _SHRINK[resource] - _NEGLIGIBLE[resource] and self.can_shrink:
             return bounded if (bounded := min(max(wish, least), most)) < booked else None
         return None
