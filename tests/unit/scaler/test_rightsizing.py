@@ -333,7 +333,7 @@ def test_an_agent_is_told_the_booking_and_never_the_section():
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"rightsize": "yes"}, "expected true, false, or bounds"),
+        ({"rightsize": "always"}, "expected true, false, or bounds"),
         ({"rightsize": {"cpu": {"min": 2, "max": 1}}}, "min is more than max"),
         ({"rightsize": {"memory": {"max": 512}}}, "without a unit"),
         ({"rightsize": {"memory": {"min": "2GiB"}}, "limits": {"memory": "1GiB"}}, "limits.memory"),
