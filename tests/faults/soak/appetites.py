@@ -4,7 +4,8 @@ from trimtab.model.messages import Usage
 
 _MIB = 2**20
 # Cores and MiB at their usual level.
-_USUAL = {"swell": (0.4, 900), "roomy": (0.2, 300), "elastic": (0.3, 500)}
+_USUAL = {"swell": (0.4, 900), "roomy": (0.2, 300), "elastic": (0.3, 500), "probe": (0.05, 60)}
+_USUAL |= dict.fromkeys(("flock", "chore", "hoard", "tester"), (0.3, 600))
 _LEVELS = 0.3, 0.6, 1, 1.5, 2.5, 4
 
 

@@ -63,6 +63,7 @@ DATA = {
 }
 
 _FIXED = {"placement": {"require": {"fixed": "yes"}}}
+_SIZED = {"resources": {"cpu": 0.5, "memory": "1GiB"}, "rightsize": True}
 
 # Only the seeds about room have these. A fixed node has 8 GiB, and three of them have two cards each.
 TIGHT = {
@@ -83,6 +84,11 @@ TIGHT = {
         "rightsize": True,
     },
     "elastic": {**WORKLOADS["auto"], "resources": {"cpu": 0.5, "memory": "2GiB"}, "rightsize": True},
+    "flock": {**_SIZED, **_FIXED, "gang": True},
+    "chore": {**_SIZED, **_BATCH, "retries": 9, "tenant": "lab"},
+    "hoard": {**_SIZED, "volumes": {"data": {"at": "data"}}, "priority": 95},
+    "probe": {**_SIZED, "resources": {"cpu": 0.1, "memory": "100MiB"}, "type": "system", "priority": 90},
+    "tester": {**_SIZED, "update": {"canary": 1}, "disruption": {"move": "stop-first"}},
 }
 
 _HTTP = {"ports": ["http"], "resources": {"cpu": 0.25}}

@@ -25,7 +25,10 @@ class RoomClient(Client):
         )
         self._late = late
         sized = ["swell", *chance.sample(["roomy", "elastic"], chance.randint(1, 2))]
-        return [*dict.fromkeys(["tiles", scattered]), *sized, *late], chance.choice([*late, "swell"])
+        sized.append(chance.choice(("flock", "chore", "hoard", "probe", "tester")))
+        return [*dict.fromkeys(["tiles", scattered]), *sized, *late], chance.choice(
+            [*late, "swell", sized[-1]]
+        )
 
     def _habits(self):
         own = {self._come_late: 6, self._limit_memory: 1, self._same_again: 1.5, self._even_out: 2}
