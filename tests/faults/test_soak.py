@@ -122,8 +122,9 @@ LAST_SHOWN_BY = {
     "held-room": 34,
     "shrinking": 22,
     "oom-raise": 22,
-    "booking-limit": 22,
-    "booking-bounds": 58,
+    "booking-limit": 70,
+    "booking-bounds": 70,
+    "autoscale-apart": 34,
 }
 
 

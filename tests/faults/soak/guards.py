@@ -9,7 +9,7 @@ from trimtab.changes import adoption, completion, digests, gangs, lifecycle, nod
 from trimtab.changes.policy import TrafficSample
 from trimtab.ledger.in_memory import MemoryLedger
 from trimtab.model.records import Allocation, replace
-from trimtab.model.spec import workload
+from trimtab.model.spec import workload, workload_traits
 from trimtab.placement.fit import Fit
 from trimtab.placement.fleet import Fleet
 from trimtab.queries import numbering, start_order, up_to_date, waiting
@@ -189,7 +189,9 @@ GUARDS = {
     "trust": _trust_every_node,
     "assignment-order": lambda: patch.object(roster, "refusal", lambda *positions: None),
     "volume-first": lambda: patch.object(TaskRecord, "awaits_its_volumes", property(lambda record: False)),
-    "template": lambda: patch.object(workload, "_TEMPLATE_FIELDS", workload._TEMPLATE_FIELDS - {"command"}),
+    "template": lambda: patch.object(
+        workload_traits, "_TEMPLATE_FIELDS", workload_traits._TEMPLATE_FIELDS - {"command"}
+    ),
     "secrets": _secrets_never_age,
     "rerun": lambda: patch.object(completion, "take_new_template", lambda *facts: None),
     "after": lambda: patch.object(waiting, "awaited", lambda *facts: None),

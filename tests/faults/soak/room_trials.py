@@ -24,8 +24,14 @@ def _begin(cluster, client, name, size, count):
     view = cluster.rules.view
     client.delete_all()
     cluster.appetites.calm_down()
-    is_empty = within(cluster, 60, lambda: not (view.live_on.groups or view.machines))
-    require(is_empty, "rule 8, nothing leaks", "deleted replicas or idle machines remain")
+
+    def is_empty():
+        client.delete_volumes(lambda volume: True)
+        return not (view.live_on.groups or view.machines)
+
+    require(
+        within(cluster, 60, is_empty, 1), "rule 8, nothing leaks", "deleted replicas or idle machines remain"
+    )
     client.apply(name, size)
     require(within(cluster, 30, lambda: len(_running(cluster, name)) == count), "convergence", f"no {name}")
 
