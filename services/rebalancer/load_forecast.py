@@ -21,6 +21,8 @@ CPU, MEMORY = 0, 1
 RECENT, CLAIMED, MEAN, DEVIATION, VARIANCE = range(5)
 _SLACK = 1e-9
 _ALL = slice(None)
+# Replicas' variances are summed as if they were independent, but real ones tend to rise together.
+_TOGETHER = 1.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,9 +156,10 @@ class LoadForecast:
     def under_limits(self, load: Floats, rows: slice = _ALL) -> Mask:
         return np.asarray((self.fullness(load, rows) <= self.limit + _SLACK).all(axis=0))
 
-    def risks(self, load: Floats | float = 0.0, rows: slice = _ALL) -> Floats:
+    def risks(self, load: Floats | float = 0.0, rows: slice = _ALL, wider: float = 1.0) -> Floats:
         """By resource and node, the chance of being over the limit if load is normally distributed."""
-        spread = np.sqrt(np.maximum((self.totals[..., rows] + load)[:, VARIANCE], 0)) / self.size[:, rows]
+        variance = np.maximum((self.totals[..., rows] + load)[:, VARIANCE], 0)
+        spread = wider * _TOGETHER * np.sqrt(variance) / self.size[:, rows]
         excess = self.expected(load, rows) - self.limit - _SLACK
         z = np.clip(excess / np.maximum(spread, _SLACK / 100), -6, 6)
         # The normal distribution function, to within 0.0002.

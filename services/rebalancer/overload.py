@@ -1,5 +1,7 @@
 """Three answers to overload: relieving a node that has it, preventing it, and evicting as a last resort."""
 
+from itertools import compress
+
 import numpy as np
 
 from trimtab.changes import lifecycle
@@ -7,7 +9,7 @@ from trimtab.ledger.draft import FROM_STATS, Draft
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, replace
 from trimtab.model.units import format_size
-from trimtab.placement.fleet import Floats
+from trimtab.placement.fleet import Floats, Mask
 from trimtab.placement.rank import choose
 
 from . import carrying
@@ -22,6 +24,14 @@ _QUIET = 0.5
 # Fractions of a node: the least relief worth a move, and the least gain that excuses a hot destination.
 _WORTHWHILE = 0.05
 _EXCUSING_GAIN = 0.1
+
+# Risk that a move brings to its destination counts double: it is apt to cost a second move.
+_DESTINATION_WEIGHT = 2.0
+# How many times wider than forecast load may be spread in the hours that a move should last.
+_STRAYING = 2.0
+
+# A replica, the risk that its node sheds with it, and the gain by destination.
+_Option = tuple[Allocation, float, Floats]
 
 
 def relieve(forecast: LoadForecast, node: str, short: str) -> Move | None:
@@ -100,24 +110,46 @@ def prevent(forecast: LoadForecast, node: str, candidates: list[Allocation]) -> 
 def _lower_risk(forecast: LoadForecast, node: str, candidates: list[Allocation], least: float) -> Move | None:
     row = forecast.fleet.rows[node]
     risks = forecast.risks()[:, row]
-    options: list[tuple[Allocation, float, Floats]] = []
+    options: list[_Option] = []
     for allocation in candidates:
         load = forecast.load_of(allocation)
         relief = float((risks - forecast.risks(-load)[:, row]).sum())
         if relief > least:
             allowed = forecast.fit(allocation)[1] & forecast.under_limits(load)
-            options.append((allocation, relief, np.where(allowed, relief - forecast.added_risk(load), 0)))
+            gains = relief - _DESTINATION_WEIGHT * forecast.added_risk(load)
+            options.append((allocation, relief, np.where(allowed, gains, 0)))
     enough = max([least, *(_AS_GOOD * float(gains.max()) for _, _, gains in options)])
     resource, chance = int(risks.argmax()), min(float(risks.sum()), 1.0)
-    for allocation, relief, gains in options:
-        if gains.max() <= enough:
-            continue
-        fit, expected = forecast.fit(allocation)[0], forecast.expected(forecast.load_of(allocation))[resource]
-        if choice := choose(fit, forecast.settings, among=gains > enough, load=expected):
+    for (allocation, relief, _), among in _most_lasting(forecast, row, options, enough):
+        fit, load = forecast.fit(allocation)[0], forecast.load_of(allocation)
+        if choice := choose(fit, forecast.settings, among=among, load=forecast.expected(load)[resource]):
             target, left, short = choice.node, max(chance - relief, 0), RESOURCES[resource]
             reason = Why.overload_risk(node=node, chance=chance, resource=short, target=target, left=left)
-            return Move(allocation, target, reason, "risk", float(gains[forecast.fleet.rows[target]]))
+            gain = relief - float(forecast.added_risk(load)[forecast.fleet.rows[target]])
+            return Move(allocation, target, reason, "risk", gain)
     return None
+
+
+def _most_lasting(
+    forecast: LoadForecast, row: int, options: list[_Option], enough: float
+) -> list[tuple[_Option, Mask]]:
+    """Of the moves that gain enough, those that do best if load strays further than forecast.
+
+    They leave both nodes the most margin, so that neither soon needs another move. Priority comes first.
+    """
+    good = [option for option in options if option[2].max() > enough]
+    if not good:
+        return []
+    priorities = [forecast.view.workloads[option[0].workload_id].spec.priority for option in good]
+    before, scored = forecast.risks(wider=_STRAYING).sum(axis=0), []
+    for option in compress(good, np.equal(priorities, min(priorities))):
+        load = forecast.load_of(option[0])
+        left = forecast.risks(-load, slice(row, row + 1), _STRAYING).sum()
+        gains = before[row] - left - (forecast.risks(load, wider=_STRAYING).sum(axis=0) - before)
+        scored.append((option, np.where(option[2] > enough, gains, -np.inf)))
+    best = max(float(gains.max()) for _, gains in scored)
+    near = best - (1 - _AS_GOOD) * abs(best)
+    return [(option, gains >= near) for option, gains in scored if gains.max() >= near]
 
 
 def evict_one(draft: Draft, loads: Loads, node: str) -> bool:

@@ -5,7 +5,10 @@ import math
 _RECENT_S = 4.0
 # Samples are averaged over this long first, so that a spike of seconds hardly counts.
 BUCKET_S = 60.0
+# How far back persistence is learnt, and a restart recalls.
 WINDOW_S = 6000.0
+# A level drifts within the hour. How much it varies changes slowly, and a rare burst is seen only over hours.
+_MEAN_WINDOW_S, _VARIANCE_WINDOW_S = 3000.0, 20_000.0
 _BUCKETS_TO_FORECAST = 3
 # The first rise of this many standard deviations is taken for a spike, and the next one is believed.
 _SPIKE_DEVIATIONS = 20.0
@@ -81,14 +84,17 @@ class Series:
 
     def _learn(self, average: float, elapsed_s: float, persistence: Persistence) -> None:
         self._buckets += 1
-        weight = max(1 / self._buckets, weight_of(elapsed_s, WINDOW_S))
+        weight = max(1 / self._buckets, weight_of(elapsed_s, _MEAN_WINDOW_S))
+        slow_weight = max(1 / self._buckets, weight_of(elapsed_s, _VARIANCE_WINDOW_S))
         change = average - self._mean
         believable = max(_SPIKE_DEVIATIONS * math.sqrt(self._variance), self._peak)
-        self._peak = max(self._peak * (1 - weight), 1.5 * change)
+        self._peak = max(
+            self._peak * (1 - max(1 / self._buckets, weight_of(elapsed_s, WINDOW_S))), 1.5 * change
+        )
         if change > believable and self._buckets > _BUCKETS_TO_FORECAST:
             return
         persistence.carried += change * self._deviation
         persistence.deviated += self._deviation**2
         self._mean += weight * change
-        self._variance = (1 - weight) * (self._variance + weight * change**2)
+        self._variance = (1 - slow_weight) * self._variance + slow_weight * (1 - weight) * change**2
         self._deviation = average - self._mean
