@@ -16,6 +16,7 @@ from trimtab.queries.transfers import holds_data
 
 from ..usage import Usages
 from . import compaction, data, members
+from .layout import Layout, may_move
 
 _LEAST_PAUSE_S = 10.0
 _WAVE_WITHIN_S = 3600.0
@@ -28,6 +29,8 @@ class Compactor:
         self._settings, self._usages, self._agenda = settings, usages, agenda
         self._plan: compaction.Plan | None = None
         self._requested: list[str] = []
+        # The allocations that have taken over from those which the plan has moved.
+        self._successors: dict[str | None, str | None] = {}
         self._plan_at: float | None = None
         self._fruitless: int | None = None
         self._loose_since: float | None = None
@@ -55,7 +58,7 @@ class Compactor:
             portable = self._portable(draft, nodes, draft.now - self._loose_since)
             state = hash((self._fingerprint(view, pool, nodes), portable))
             if not busy and state != self._fruitless:
-                layout = compaction.Layout(
+                layout = Layout(
                     view, compaction.loosest(view, nodes), self._usages, self._settings.rebalancer, portable
                 )
                 self._plan = compaction.plan(layout, len(nodes) - pool.spec.min, zones_to_keep)
@@ -77,7 +80,7 @@ class Compactor:
             parts += (
                 round(20 * sum(p[r] for p in peaks) / (node.capacity.get(r) or 1)) for r in ("cpu", "memory")
             )
-            parts.append(frozenset((a.id, a.version, a.size, compaction.may_move(view, a)) for a in replicas))
+            parts.append(frozenset((a.id, a.version, a.size, may_move(view, a)) for a in replicas))
         return hash(tuple(parts))
 
     def _advance(self, draft: Draft, pool: Pool, plan: compaction.Plan) -> list[str]:
@@ -87,11 +90,12 @@ class Compactor:
             return []
         self._requested = []
         succeeded = all(move and move.state == "done" for move in moves)
+        self._successors |= {move.allocation: move.replacement for move in moves if move}
         planned = plan.waves.pop(0) if plan.waves and succeeded else []
-        wave = [(view.allocations.get(id), target) for id, target in planned]
-        still_holds = all(a and compaction.may_move(view, a) and target in view.nodes for a, target in wave)
+        wave = [(view.allocations.get(self._successors.get(id) or id), target) for id, target in planned]
+        still_holds = all(a and may_move(view, a) and target in view.nodes for a, target in wave)
         if not wave or not still_holds:
-            self._plan, self._plan_at = None, None
+            self._plan, self._plan_at, self._successors = None, None, {}
             self._agenda.add(pool.key, draft.now + _LEAST_PAUSE_S)
             return plan.frees
         reason = Why.compacting(pool=pool.name, count=len(plan.frees))

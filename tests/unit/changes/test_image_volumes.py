@@ -20,7 +20,7 @@ from trimtab.queries.mobility import why_it_stays
 from trimtab.simulation.world import obey
 from trimtab_services.api.plan.steps import workload_steps
 from trimtab_services.registrar.assignments import assignment_for
-from trimtab_services.scaler.pools.compaction import may_move
+from trimtab_services.scaler.pools.layout import may_move
 
 DATA = "image.data"
 KEY = "default/web/0"
