@@ -120,7 +120,7 @@ def _empty_the_lightest(layout: Layout, most: int, zones_to_keep: set[str | None
 
 def _displace(layout: Layout, most: int, zones_to_keep: set[str | None]) -> Plan | None:
     """When no node's work fits the gaps as they are: it takes the place of replicas that do fit them."""
-    stays = (layout.pinned | layout.laden)[layout.homes] | layout.space.shares_cards(layout.sizes)
+    stays = np.array(layout.laden)[layout.homes] | layout.too_large | layout.space.shares_cards(layout.sizes)
     items, kept = np.flatnonzero(~stays), layout.pinned | layout.laden
     kept[layout.homes[stays]] = True
     room = layout.room.copy()

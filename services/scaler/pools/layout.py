@@ -99,8 +99,8 @@ class Layout:
             [vector(self._room(n)) - vector(f) for n, f in zip(nodes, fixed, strict=True)]
         )
         # An item that is too much for its node even alone stays where it is, and nothing joins it.
-        too_large = (self.sizes > self.room[self.homes]).any(axis=1)
-        self.pinned: Mask = np.array(pinned) | np.isin(np.arange(len(nodes)), self.homes[too_large])
+        self.too_large = (self.sizes > self.room[self.homes]).any(axis=1)
+        self.pinned: Mask = np.array(pinned) | np.isin(np.arange(len(nodes)), self.homes[self.too_large])
         self.scale: Ints = np.maximum(self.room.max(axis=0), 1)
         self.weights: Floats = (self.sizes / self.scale)[:, self.space.scored].sum(axis=1)
         self.zones = [node.labels.get("zone") for node in nodes]

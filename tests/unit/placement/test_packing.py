@@ -43,8 +43,8 @@ def test_it_never_overbooks_is_never_worse_than_greedy_and_always_answers_alike(
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_saves_nodes_that_the_greedy_rules_cannot(seed):
-    items = triplets(20, seed)
-    assert fewest_bins(items, NODE) == 20
+    items = triplets(50, seed)
+    assert fewest_bins(items, NODE) == 50
     assert len(SPACE.pack(items, NODE)) < len(SPACE.pack(items, NODE, steps=0))
 
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.support.world import Sandbox
+from trimtab.changes import intents
 from trimtab_services.scaler.pools import compaction
 
 
@@ -12,11 +13,18 @@ def laid_out(*nodes, fields=None):
     """Nodes of 100 cores and 100 GiB, each with workloads of the given cores, or cores and GiB."""
     world, template = Sandbox(nodes=0), {"resources": {"cpu": 100, "memory": "100GiB"}}
     world.pool(min=len(nodes), max=len(nodes), node=template)
-    for row, (node, sizes) in enumerate(zip(list(world.view.nodes), nodes, strict=True)):
+    names = list(world.view.nodes)
+    for node in names:
+        world.do(intents.cordon_node, world.view.nodes[node])
+    for row, (node, sizes) in enumerate(zip(names, nodes, strict=True)):
+        world.do(intents.uncordon_node, world.view.nodes[node])
         for number, size in enumerate(sizes):
             cpu, memory = size if isinstance(size, tuple) else (size, 1)
             name, resources = f"w{row}-{number}", {"cpu": cpu, "memory": f"{memory}GiB"}
-            world.apply_on(node, name, resources=resources, **(fields or {}).get(name, {}))
+            world.apply(name, resources=resources, **(fields or {}).get(name, {}))
+        world.do(intents.cordon_node, world.view.nodes[node])
+    for node in names:
+        world.do(intents.uncordon_node, world.view.nodes[node])
     world.pool(max=len(nodes), node=template)
     return world
 
@@ -38,7 +46,7 @@ STAYS = {"disruption": {"move": "never"}}
 
 
 def test_a_replica_takes_the_place_of_a_smaller_one_which_moves_first():
-    world = laid_out([50], [40, 20], [70], fields={"w2-0": STAYS})
+    world = laid_out([50], [40, 20], [70], fields={"w1-0": STAYS, "w2-0": STAYS})
     moves = sorted(settle(world), key=lambda move: move.created_at)
     assert (len(world.view.nodes), [move.workload for move in moves]) == (2, ["w1-1", "w0-0"])
 
@@ -52,7 +60,7 @@ def test_replicas_that_must_change_places_wait_on_a_third_node():
 
 def test_it_does_not_break_a_rule_to_free_a_node():
     port = {"ports": {"http": {"host": 8080}}}
-    world = laid_out([50], [40, 20], [70], fields={"w2-0": STAYS | port, "w1-1": port})
+    world = laid_out([50], [40, 20], [70], fields={"w1-0": STAYS, "w2-0": STAYS | port, "w1-1": port})
     assert (settle(world), len(world.view.nodes)) == ([], 3)
 
 
