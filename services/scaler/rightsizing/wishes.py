@@ -62,7 +62,7 @@ class Case:
             return None
         if not crashes or crashes.code not in OOM_KILLS or crashes.last_at <= (known.at if known else since):
             return known
-        before = known.before if known else self.allocation.resources["memory"]
+        before = known.before if known else self._before_others_kills(since)
         if crashes.code == TaskWhy.out_of_memory.code:
             # It used all of its limit, unless that has changed since. The limit does not follow the booking.
             if crashes.digest != self.allocation.digest or "memory" not in self.spec.limits:
@@ -72,6 +72,12 @@ class Case:
             seen = max(before, self.estimator.memory_peak if self.estimator else 0)
             floor = memory_after_kill(seen)
         return Kill(at=crashes.last_at, before=before, floor=int(max(floor, known.floor if known else 0)))
+
+    def _before_others_kills(self, since: float) -> float:
+        """A new slot may have started at the size that another's kill brought about."""
+        booked = self.allocation.resources["memory"]
+        kills = (each.kill for each in self.view.bookings_of[self.applied.workload_id])
+        return min((k.before for k in kills if k and k.at > since and k.floor == booked), default=booked)
 
     def floor(self, resource: Resource) -> float:
         return self.kill.floor if self.kill and resource == "memory" else 0

@@ -267,6 +267,18 @@ def test_a_kill_that_only_the_waiting_successor_tells_of_counts_once():
     assert memory(world) == [500]
 
 
+def test_a_new_slot_does_not_build_on_the_raise_that_it_started_with():
+    world = sandbox()
+    world.apply(resources={"memory": "400MiB"}, rightsize=True)
+    kill(world)
+    world.do(versions.scale_workload, world.workload(), 2)
+    assert memory(world) == [500, 500]
+    new = next(a for a in world.live() if a.slot == "1")
+    world.report(new, state="running", restarts=1, crash="oom", crash_code=TaskWhy.node_out_of_memory.code)
+    world.advance(5)
+    assert booking(world, "1").kill and memory(world) == [500, 500]
+
+
 def test_a_kill_by_its_limit_books_the_limit_and_another_crash_nothing():
     world = sandbox()
     world.apply(rightsize=True, limits={"memory": "300MiB"})
