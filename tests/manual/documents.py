@@ -17,6 +17,7 @@ _GUIDES = {
     "health": ("health", "ready"),
     "pools": ("placement.pool",),
     "providers": ("provider", "commands"),
+    "rightsizing": ("rightsize",),
     "rollouts": ("update", "after"),
     "secrets": ("secrets", "registry_login"),
     "stopping": ("disruption.signal",),

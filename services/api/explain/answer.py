@@ -7,11 +7,13 @@ from trimtab.model.actors import in_words
 from trimtab.model.api.explanations import Explanation, Finding, Happening, Kind, Level
 from trimtab.model.errors import BadInput, NotFound, suggestion
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload
+from trimtab.queries.bookings import applied_for
 from trimtab.queries.lookup import find_allocation, find_node, find_operation, find_run, find_workload
 from trimtab.queries.runs import allocations_of_run, turn_of
 from trimtab.queries.status import workload_status
 from trimtab.queries.volumes import volume_of
 
+from .bookings import of_bookings
 from .case import Case, by_gravity, counted, finding, fix, name_of, span
 from .certificates import of_certificates
 from .data import of_data, of_lost_data
@@ -154,6 +156,7 @@ def _workload(case: Case, workload: Workload) -> Explanation:
     # These hold up no replica.
     found += (*of_routes(case, workload), *of_certificates(case, workload), *of_traffic(case, workload))
     found += (*of_transfers(case, operations), *of_data(case, workload, operations))
+    found += of_bookings(case, workload)
     state = "held up" if stuck else status.status.replace("-", " ")
     state = "has failed" if status.status == "failed" else f"is {state}"
     counts = f"{done:,} of {status.desired:,} {word}"
@@ -222,6 +225,8 @@ def _allocation(case: Case, allocation: Allocation) -> Explanation:
     else:
         found += [of_restarting(case, [allocation])] if is_restarting(case, allocation) else []
         found += _of_replicas(case, workload, [allocation], operations)
+        if applied := applied_for(view, allocation):
+            found += of_bookings(case, applied, allocation)
     if volume := volume_of(view, allocation):
         found += (*of_transfers(case, operations), *of_lost_data(case, [volume]))
     if heir := next((a for a in stays if a.holds_slot and a.id != allocation.id), None):

@@ -126,14 +126,17 @@ def _room(case: Case, node: Node) -> Finding:
     return finding("info", "room", f"it has {free or 'nothing'} free", details)
 
 
+def _sizes(replicas: list[Allocation]) -> str:
+    largest = max(replicas, key=lambda a: a.size[::-1])
+    return "up to " * any(a.size != largest.size for a in replicas) + listed(largest.resources)
+
+
 def _tenancy(replicas: list[Allocation]) -> Finding:
     by_workload: dict[str, list[Allocation]] = defaultdict(list)
     for allocation in replicas:
         by_workload[name_of(allocation)].append(allocation)
     largest = sorted(by_workload.items(), key=lambda item: -sum(a.resources.get("cpu", 0) for a in item[1]))
-    details = [
-        f"{name}: {counted(len(own), 'replica')} of {listed(own[0].resources)}" for name, own in largest[:FEW]
-    ]
+    details = [f"{name}: {counted(len(own), 'replica')} of {_sizes(own)}" for name, own in largest[:FEW]]
     if len(largest) > FEW:
         details.append(f"`trimtab get allocations {replicas[0].node}` lists the rest.")
     title = f"it holds {counted(len(replicas), 'replica')} of {counted(len(largest), 'workload')}"

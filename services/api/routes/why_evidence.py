@@ -283,7 +283,8 @@ class _Inquiry:
         evidence, view = self.evidence, self._cluster.view
         names = {each["workload"] for each in evidence.stays} | {self._workload}
         evidence.bookings = {
-            (name, version.version): version.spec.resources
+            # A right-sized replica booked something else.
+            (name, version.version): {} if version.spec.rightsize else version.spec.resources
             for name in names
             if name and (workload := view.workloads.get(name))
             for version in view.versions_of[name]

@@ -8,11 +8,11 @@ from trimtab.ledger.view import View
 from trimtab.model.records import Allocation, Node, Operation, Workload
 from trimtab.model.settings import Settings
 from trimtab.queries.bookings import applied_for, resources_for
-from trimtab.queries.move_cooldown import Cooldowns
 
 from . import memory
 from .learning import Learning
-from .rebooking import rebook
+from .moves import Moves
+from .rebooking import is_stranded, rebook
 from .wishes import OOM_KILLS, Case
 
 # New replicas must not wait behind all the bookings of a large cluster.
@@ -27,7 +27,7 @@ class Rightsizer:
     def __init__(self, settings: Settings, agenda: Agenda) -> None:
         self._settings, self._agenda = settings, agenda
         self.learning = Learning(settings)
-        self._cooldowns = Cooldowns(settings.rebalancer)
+        self._moves = Moves(settings)
         self._has_begun = False
         # Allocations by id, and applied workloads with whether their placed replicas are concerned.
         self._to_look_at: dict[str, None] = {}
@@ -65,7 +65,7 @@ class Rightsizer:
             records = [*view.operations.values(), *view.live_on.all(), *view.rightsized.all(), *records]
         if news.sweep:
             self.learning.forget_what_has_gone(view, draft.now)
-            self._cooldowns.forget_old(draft.now)
+            self._moves.forget_old(draft.now)
             self._to_review = dict.fromkeys((*sized[0], *sized[1]), False) | self._to_review
         for record in records:
             if isinstance(record, Allocation):
@@ -75,7 +75,7 @@ class Rightsizer:
                 if not record.run and any(record.workload_id in names for names in sized):
                     self._to_review[record.workload_id] = True
             elif isinstance(record, Operation) and record.resources:
-                self._cooldowns.note(record)
+                self._moves.cooldowns.note(record)
                 if record.state == "done" and record.replacement:
                     self._to_look_at[record.replacement] = None
             elif isinstance(record, Node) and record.state == "draining":
@@ -95,7 +95,8 @@ class Rightsizer:
         for each in memory.with_runs(view, name):
             for waiting in islice(view.waiting_of[each], _WAITING_AT_ONCE):
                 workload, spec = view.workload_of(waiting), view.spec_of(waiting)
-                if workload and waiting.resources != resources_for(view, workload, spec, waiting.slot):
+                learnt = resources_for(view, workload, spec, waiting.slot) if workload else waiting.resources
+                if waiting.resources != learnt or is_stranded(waiting, spec):
                     self._to_look_at[waiting.id] = None
 
     def _look_at(self, draft: Draft, allocation: Allocation) -> None:
@@ -112,7 +113,7 @@ class Rightsizer:
         if allocation.finished and (not case.kill or case.kill == before.kill):
             return
         workload = view.workload_of(allocation) or applied
-        is_held = rebook(draft, case, workload, lambda a: not self._cooldowns.moves_left(a, draft.now))
+        is_held = rebook(draft, case, workload, self._moves)
         if learnt:
             learnt.is_held, learnt.content = is_held, None if is_held else allocation
         has_changed = memory.known_or_blank(view, applied, allocation.slot) != before

@@ -1,19 +1,20 @@
 """Gives one replica as much of the booking that it should have as can be had: in place, or by a move."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from trimtab.changes import lifecycle
 from trimtab.ledger.draft import FROM_STATS, Draft
-from trimtab.model.reasons import Reason, SizeWhy
+from trimtab.model.reasons import Reason, SizeWhy, Why
 from trimtab.model.records import Allocation, Booking, Operation, Workload, replace
+from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.model.units import Amounts
 from trimtab.placement.fit import Need
-from trimtab.queries.bookings import resources_for
+from trimtab.queries.bookings import resources_for, within
 from trimtab.queries.mobility import why_it_stays
 from trimtab.queries.shares import rely_on_limits
 
 from . import room
+from .moves import Moves
 from .wishes import Case, Wish, at_bound, in_words, reason_for, wishes
 
 # An open move keeps other operations from the replica, so it waits for room no longer than this.
@@ -34,17 +35,19 @@ class Grant(NamedTuple):
     hindrance: Hindrance = None
 
 
-def rebook(draft: Draft, case: Case, workload: Workload, rests: Callable[[Allocation], bool]) -> bool:
+def rebook(draft: Draft, case: Case, workload: Workload, moves: Moves) -> bool:
     """Whether it is left with less than it needs. For a run's replica, `workload` is the run's."""
     allocation, move = case.allocation, draft.view.operation_about(case.allocation.id)
     wished = wishes(case)
     if allocation.state == "pending" and not case.booking.resources:
         wished = _like_the_others(case, workload) | wished
+    if is_stranded(allocation, case.spec):
+        wished |= _cut_to_fit(case, workload)
     if move:
         if _is_still_needed(case, move, wished):
             return True
         lifecycle.finish(draft, move, "skipped", SizeWhy.booking_move_withdrawn())
-    grant = _grant(case, workload, wished, rests)
+    grant = _grant(case, workload, wished, moves)
     _write(draft, case, workload, wished, grant)
     if grant.elsewhere:
         growth = {name: n for name, n in grant.elsewhere.items() if n != grant.here[name]}
@@ -62,6 +65,28 @@ def _like_the_others(case: Case, workload: Workload) -> dict[str, Wish]:
     return {n: Wish(learnt[n], "others") for n in case.ranges if learnt[n] != case.allocation.resources[n]}
 
 
+def is_stranded(waiting: Allocation, spec: WorkloadSpec) -> bool:
+    """It has grown beyond its document, and the nodes that could hold it may have gone since."""
+    return waiting.code == Why.never_fits.code and any(
+        n > spec.resources[r] for r, n in waiting.resources.items()
+    )
+
+
+def _cut_to_fit(case: Case, workload: Workload) -> dict[str, Wish]:
+    waiting, written = case.allocation, case.spec.resources
+    least = waiting.resources | {
+        n: min(waiting.resources[n], within(n, written[n], r)) for n, r in case.ranges.items()
+    }
+    most = room.on_best_node(case.view, _need_of_waiting(workload, waiting, least), waiting.resources)
+    cut = room.at_most(waiting.resources, most, least) if any(most.values()) else waiting.resources
+    return {name: Wish(cut[name], "bounds") for name in case.ranges if cut[name] != waiting.resources[name]}
+
+
+def _need_of_waiting(workload: Workload, allocation: Allocation, resources: Amounts) -> Need:
+    only = allocation.slot if workload.spec.on_every_node else None
+    return Need(workload, workload, only=only, waiting=allocation, resources=resources)
+
+
 def _is_still_needed(case: Case, move: Operation, wished: dict[str, Wish]) -> bool:
     """A drain or a rollout would wait behind it."""
     view, allocation = case.view, case.allocation
@@ -76,9 +101,7 @@ def _is_still_needed(case: Case, move: Operation, wished: dict[str, Wish]) -> bo
     return room.at_most(asked, room.on_its_node(view, allocation, growing), allocation.resources) != asked
 
 
-def _grant(
-    case: Case, workload: Workload, wished: dict[str, Wish], rests: Callable[[Allocation], bool]
-) -> Grant:
+def _grant(case: Case, workload: Workload, wished: dict[str, Wish], moves: Moves) -> Grant:
     view, allocation, booked = case.view, case.allocation, case.allocation.resources
     wanted = booked | {name: wish.amount for name, wish in wished.items()}
     growing = [name for name in wished if wanted[name] > booked[name]]
@@ -105,14 +128,13 @@ def _grant(
         here = worth_taking(room.at_most(allowed, room.on_its_node(view, allocation, growing), booked))
         if here == allowed:
             return Grant(here, None, hindrance)
-        if why := _why_no_move(case, wished, rests):
+        if why := _why_no_move(case, wished, moves):
             return Grant(
                 here, None, short_of(here, SizeWhy.booking_cannot_move, node=allocation.node, why=why)
             )
         need = room.need_of(view, workload, allocation, booked)
     else:
-        only = allocation.slot if workload.spec.on_every_node else None
-        need = Need(workload, workload, only=only, waiting=allocation, resources=booked)
+        need = _need_of_waiting(workload, allocation, booked)
     possible = worth_taking(room.at_most(allowed, room.on_best_node(view, need, allowed), booked))
     if possible != allowed:
         hindrance = short_of(possible, SizeWhy.booking_beyond_nodes)
@@ -120,12 +142,12 @@ def _grant(
         return Grant(possible, None, hindrance)
     if all(possible[name] <= here[name] * _WORTH_TAKING for name in growing):
         return Grant(here, None, hindrance)
-    if room.can_be_had_elsewhere(view, replace(need, resources=possible)):
+    if moves.has_somewhere(view, replace(need, resources=possible), case.now):
         return Grant(here | {name: booked[name] for name in lacking(here)}, possible, hindrance)
     return Grant(here, None, short_of(here, SizeWhy.booking_without_room))
 
 
-def _why_no_move(case: Case, wished: dict[str, Wish], rests: Callable[[Allocation], bool]) -> str | None:
+def _why_no_move(case: Case, wished: dict[str, Wish], moves: Moves) -> str | None:
     view, allocation = case.view, case.allocation
     if all(
         wish.cause == "written" for name, wish in wished.items() if wish.amount > allocation.resources[name]
@@ -139,7 +161,9 @@ def _why_no_move(case: Case, wished: dict[str, Wish], rests: Callable[[Allocatio
         return "rebalancing is paused"
     # One that is killed before it is ever healthy has most need of another node.
     judged = replace(allocation, state="running", healthy_since=case.now) if case.kill else allocation
-    return why_it_stays(view, judged) or ("it has lately tried a move" if rests(allocation) else None)
+    return why_it_stays(view, judged) or (
+        "it has lately tried a move" if moves.rests(allocation, case.now) else None
+    )
 
 
 def _write(draft: Draft, case: Case, workload: Workload, wished: dict[str, Wish], grant: Grant) -> None:

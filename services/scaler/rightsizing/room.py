@@ -10,7 +10,6 @@ from trimtab.model.records import Allocation, Workload
 from trimtab.model.units import Amounts, from_units, in_units, to_units
 from trimtab.placement.fit import Fit, Need, cargo_of
 from trimtab.placement.fleet import Fleet
-from trimtab.placement.prospects import Prospects
 from trimtab.queries.shares import TenantTotals
 
 from ..pools import members
@@ -75,15 +74,3 @@ def on_best_node(view: View, need: Need, wanted: Amounts) -> dict[str, int]:
             rooms.append({name: room.get(name, 0) for name in asked})
     nothing = dict.fromkeys(asked, 0)
     return max(rooms, key=lambda room: [min(room[name], asked[name]) for name in asked], default=nothing)
-
-
-def can_be_had_elsewhere(view: View, need: Need) -> bool:
-    """On another node as it is, or on one that a pool would add."""
-    fit = Fit(view, need)
-    if (fit.nodes & ~fit.fleet.mask_of(need.leaving.node if need.leaving else None)).any():
-        return True
-    return bool(view.derived(Prospects).view.nodes) and any(
-        len(members.staying(view, pool)) < pool.spec.max
-        and members.zones_that_hold(view, pool, need.anywhere)
-        for pool in view.pools.values()
-    )

@@ -62,5 +62,8 @@ def resources_for(view: View, workload: Workload, spec: WorkloadSpec, slot: str 
         if learnt and learnt.resources[name] != learnt.start[name]:
             # Whoever raises a figure knows something of the new version that its history does not.
             amount = max(learnt.resources[name], written if written > learnt.start[name] else 0)
+            if spec.on_every_node and learnt.slot != slot and (node := view.nodes.get(slot)):
+                # It has to run there, and may have learnt its size on far larger nodes.
+                amount = min(amount, max(written, node.capacity.get(name, 0) / 2))
         resources[name] = within(name, amount, bounds)
     return resources

@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.world import GiB, Sandbox, spec
+from tests.unit.api.test_why import about, why
 from trimtab.changes import intents, runs, versions
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.reasons import SizeWhy, TaskWhy
@@ -32,11 +33,11 @@ def booking(world, slot="0", name="web"):
     return world.view.bookings[f"{world.workload(name).uid}/{slot}"]
 
 
-def kill(world, why=TaskWhy.node_out_of_memory, name="web", state="running"):
+def kill(world, how=TaskWhy.node_out_of_memory, name="web", state="running"):
     (replica,) = world.live(name)
     world.now += 1
     restarts = replica.restarts + (state == "running")
-    world.report(replica, state=state, restarts=restarts, crash="out of memory", crash_code=why.code)
+    world.report(replica, state=state, restarts=restarts, crash="out of memory", crash_code=how.code)
     world.settle()
 
 
@@ -185,7 +186,7 @@ def test_a_pool_grows_for_it():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "fields", "why"),
+    ("nodes", "fields", "held"),
     [
         (1, {}, SizeWhy.booking_without_room),
         (2, {"disruption": {"move": "never"}}, SizeWhy.booking_cannot_move),
@@ -193,12 +194,12 @@ def test_a_pool_grows_for_it():
         (2, {"gang": True}, SizeWhy.booking_cannot_move),
     ],
 )
-def test_what_cannot_move_takes_what_its_node_has(nodes, fields, why):
+def test_what_cannot_move_takes_what_its_node_has(nodes, fields, held):
     world = sandbox(nodes)
     world.apply_on("n1", "other", resources={"memory": "7GiB"}, disruption={"move": "never"})
     world.apply_on("n1", "web", rightsize=True, **fields)
     use(world, 1500, seconds=60)
-    assert memory(world) == [1024] and booking(world).held_code == why.code
+    assert memory(world) == [1024] and booking(world).held_code == held.code
     assert not world.operations("move")
     world.do(intents.delete_workload, world.workload("other"))
     use(world, 1500, seconds=30)
@@ -356,3 +357,65 @@ def test_an_agent_is_told_the_booking_and_never_the_section():
 def test_a_section_that_cannot_be_kept_is_refused(fields, said):
     with pytest.raises(ValidationError, match=said):
         spec(**fields)
+
+
+def test_other_replicas_are_moved_to_make_room_for_it():
+    world = Sandbox(3, settings=SHORT)
+    world.apply_on("n1", "fixed", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply_on("n1", "web", rightsize={"cpu": False})
+    world.apply_on("n2", "a", resources={"memory": "3GiB"})
+    world.apply_on("n3", "b", resources={"memory": "3GiB"})
+    use(world, 5200, seconds=120)
+    assert memory(world)[0] > 5200 and len(world.operations("move")) == 2
+
+
+@pytest.mark.parametrize("other", ["a drain", "a rollout"])
+def test_a_move_that_waits_gives_way_to(other):
+    world = sandbox()
+    world.pool(max=1)
+    world.provides = False
+    for node in ("n1", "n2"):
+        world.apply_on(node, f"on-{node}", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply_on("n1", "web", rightsize=True)
+    use(world, 1500, seconds=10)
+    (move,) = world.operations("move")
+    assert move.open
+    if other == "a drain":
+        world.drain("n1")
+    else:
+        world.apply(rightsize=True, env={"A": "1"})
+    world.advance(30)
+    assert world.view.operations[move.id].progress_code == SizeWhy.booking_move_withdrawn.code
+    (replica,) = world.live()
+    assert replica.healthy and replica.id != move.allocation
+
+
+def test_a_system_replica_on_a_small_node_starts_within_it():
+    world = sandbox(1)
+    world.apply(type="system", rightsize=True)
+    use(world, 1500, seconds=20)
+    world.add("small", memory="1GiB")
+    assert all(a.healthy for a in world.live()) and len(world.live()) == 2
+
+
+def test_why_says_what_changed_a_booking_and_what_holds_it_back():
+    world = sandbox()
+    world.apply(rightsize={"memory": {"max": "300MiB"}})
+    use(world, 500, seconds=20)
+    for name in ("web", world.live()[0].id):
+        explanation = why(world, name)
+        assert "300MiB" in about(explanation, "booking")["title"]
+        assert booking(world).reason in about(explanation, "booking")["details"][0]
+        held = about(explanation, "booking-held")
+        assert booking(world).held in held["title"] and "rightsize.memory.max" in str(held["fixes"])
+
+
+def test_a_size_that_only_a_removed_node_could_hold_is_cut_to_those_that_are_left():
+    world = sandbox(1)
+    world.apply(rightsize=True)
+    use(world, 5000, seconds=20)
+    world.add("small", memory="4GiB")
+    world.do(intents.remove_node, world.view.nodes["n1"])
+    world.drivers["scaler"].news.sweep = True
+    world.advance(5)
+    assert [(a.node, a.resources["memory"]) for a in world.live()] == [("small", 4 * GiB)]

@@ -164,7 +164,8 @@ def _of_faults(evidence: Evidence, lead: Occurrence | None) -> Iterator[Finding]
     for (kind, _), alike in list(kinds.items())[:FEW]:
         fault, details = alike[0], []
         if fault is lead and (grew := growth_before(evidence, fault)):
-            booking = evidence.bookings.get((fault["workload"] or "", fault["version"]), {}).get("memory")
+            written = evidence.bookings.get((fault["workload"] or "", fault["version"]), {})
+            booking = (evidence.record_of(fault).get("resources") or written).get("memory")
             details.append(
                 f"Its memory had grown {grew}{f', with {format_size(booking)} booked' if booking else ''}."
             )

@@ -1,0 +1,50 @@
+"""Whether a replica whose booking has outgrown its node has anywhere to go, and may try that now."""
+
+import math
+
+from trimtab.changes.room import is_on
+from trimtab.ledger.view import View
+from trimtab.model.records import Allocation
+from trimtab.model.settings import Settings
+from trimtab.placement.fit import Fit, Need
+from trimtab.placement.room import Room, find_room
+from trimtab.queries.move_cooldown import Cooldowns
+
+from ..pools import members
+
+# A search for moves that would make room is costly, and a full cluster may have many to search for.
+_SEARCH_AGAIN_S, _BETWEEN_SEARCHES_S = 600.0, 1.0
+
+
+class Moves:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.cooldowns = Cooldowns(settings.rebalancer)
+        # By allocation.
+        self._searched_at: dict[str, float] = {}
+        self._last_search_at = -math.inf
+
+    def rests(self, allocation: Allocation, now: float) -> bool:
+        return not self.cooldowns.moves_left(allocation, now)
+
+    def has_somewhere(self, view: View, need: Need, now: float) -> bool:
+        """Another node as it is, one that a pool would add, or one that a few other moves would free."""
+        leaving, fit = need.leaving, Fit(view, need)
+        assert leaving
+        if (fit.nodes & ~fit.fleet.mask_of(leaving.node)).any():
+            return True
+        growing = (pool for pool in view.pools.values() if len(members.staying(view, pool)) < pool.spec.max)
+        if any(members.zones_that_hold(view, pool, need.anywhere) for pool in growing):
+            return True
+        if (
+            not is_on(view, self._settings)
+            or abs(now - self._last_search_at) < _BETWEEN_SEARCHES_S
+            or abs(now - self._searched_at.get(leaving.id, -math.inf)) < _SEARCH_AGAIN_S
+        ):
+            return False
+        self._searched_at[leaving.id] = self._last_search_at = now
+        return isinstance(find_room(view, need, self._settings, now), Room)
+
+    def forget_old(self, now: float) -> None:
+        self.cooldowns.forget_old(now)
+        self._searched_at = {id: at for id, at in self._searched_at.items() if now - at < _SEARCH_AGAIN_S}
