@@ -6,6 +6,8 @@ from pydantic import ValidationError
 from tests.support.world import GiB, Sandbox, spec
 from tests.unit.api.test_why import about, why
 from trimtab.changes import intents, runs, versions
+from trimtab.documents.reading import read_documents
+from trimtab.model.errors import BadInput
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.reasons import SizeWhy, TaskWhy
 from trimtab.model.records import NEW_SLOTS
@@ -419,3 +421,10 @@ def test_a_size_that_only_a_removed_node_could_hold_is_cut_to_those_that_are_lef
     world.drivers["scaler"].news.sweep = True
     world.advance(5)
     assert [(a.node, a.resources["memory"]) for a in world.live()] == [("small", 4 * GiB)]
+
+
+def test_a_fault_in_a_files_bounds_is_told_once_with_its_place():
+    with pytest.raises(BadInput) as refusal:
+        read_documents(b"name: w\ncommand: [x]\nrightsize: {cpu: false, memory: {max: 512}}\n", "f")
+    (line,) = str(refusal.value).splitlines()
+    assert line.startswith("f:3:34: rightsize.memory.max: ")

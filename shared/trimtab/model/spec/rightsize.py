@@ -4,7 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, TypeAdapter, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BeforeValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from ..strict import Strict
 from ..units import Amounts, Size, format_amount, parse_count
@@ -63,13 +71,16 @@ class Rightsize(Strict):
     cpu: CpuRange | Literal[False] = CpuRange()
     memory: MemoryRange | Literal[False] = MemoryRange()
 
-    @model_validator(mode="before")
+    @field_validator("cpu", "memory", mode="before")
     @classmethod
-    def _true_is_no_bounds(cls, value: object) -> object:
-        if isinstance(value, dict):
-            read = {name: _switch_or_as_given(given) for name, given in value.items()}
-            return {name: {} if given is True or given is None else given for name, given in read.items()}
-        return value
+    def _bounds_or_off(cls, value: object, info: ValidationInfo) -> object:
+        """The form is chosen here, so that a fault in the bounds is not also told as "not false"."""
+        if (given := _switch_or_as_given(value)) is False:
+            return False
+        if not (given is True or given is None or isinstance(given, dict | _Range)):
+            raise ValueError("expected false, or bounds as in `{min: ..., max: ...}`")
+        kind = CpuRange if info.field_name == "cpu" else MemoryRange
+        return kind.model_validate({} if given is True or given is None else given)
 
     @property
     def _given(self) -> dict[str, _Range]:
