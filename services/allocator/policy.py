@@ -9,6 +9,7 @@ from trimtab.changes.room import MovesFirst
 from trimtab.changes.tenants import known_tenants
 from trimtab.changes.volumes import pin
 from trimtab.ledger.draft import Draft
+from trimtab.ledger.interest import CREDENTIALS, Interest
 from trimtab.ledger.view import View
 from trimtab.model.names import natural_order
 from trimtab.model.reasons import Why
@@ -47,6 +48,8 @@ _TURNS_IN_A_PASS = 2000
 
 
 class Allocator(Policy):
+    interest = Interest(without=CREDENTIALS)
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         # Workloads with a replica that must wait for its predecessor to be gone.

@@ -4,6 +4,7 @@ from trimtab.changes.policy import News, Policy
 from trimtab.changes.room import RoomMoves
 from trimtab.ledger.draft import Draft
 from trimtab.model.records import Allocation, Booking, Flag, Node, OfWorkload, Operation, Record, Transfer
+from trimtab.ledger.interest import CREDENTIALS, Interest
 from trimtab.model.settings import Settings
 from trimtab.queries.start_order import starting_after
 
@@ -15,6 +16,8 @@ from .volumes.tending import advance_transfers, start_transfers
 
 
 class Evictor(Policy):
+    interest = Interest(without=CREDENTIALS)
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         # Workloads with a request that waits for something other workloads hold: room, or the cluster's cap.

@@ -12,4 +12,6 @@ async def serve(settings: Settings) -> None:
     async def work(runtime: Runtime) -> None:
         await run_together(drive(runtime, GarbageCollector(settings)), keep_trimming(runtime))
 
-    await run_service("garbage-collector", settings, lambda runtime: runtime.lead(work))
+    await run_service(
+        "garbage-collector", settings, lambda runtime: runtime.lead(work), GarbageCollector.interest
+    )

@@ -7,6 +7,7 @@ from trimtab.changes import collected, intents, lifecycle
 from trimtab.changes.policy import News, Policy
 from trimtab.ledger.charges import allocations_of
 from trimtab.ledger.draft import Draft
+from trimtab.ledger.interest import Interest
 from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import (
     Allocation,
@@ -31,6 +32,8 @@ _FINISHED_ON = "finished-on"
 
 
 class GarbageCollector(Policy):
+    interest = Interest(running="version")
+
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
         nodes: set[str] = set()
@@ -155,7 +158,7 @@ def _leftovers(draft: Draft, workload_id: str) -> None:
         if not workload or version.uid != workload.uid or version.version <= workload.version - KEPT_VERSIONS
     ]
     if old:
-        used = {(a.uid, a.version) for a in (*view.live_of[workload_id], *view.finished_of[workload_id])}
+        used = view.versions_in_use(workload_id)
         if workload and workload.rollout and workload.rollout.stable:
             used.add((workload.uid, workload.rollout.stable))
         for version in old:

@@ -49,4 +49,4 @@ async def serve(settings: Settings) -> None:
         await recall(policy.loads, runtime.view, reader, time.time())
         await drive(runtime, policy)
 
-    await run_service("rebalancer", settings, lambda runtime: runtime.lead(work))
+    await run_service("rebalancer", settings, lambda runtime: runtime.lead(work), Rebalancer.interest)

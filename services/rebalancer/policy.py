@@ -7,6 +7,7 @@ import numpy as np
 from trimtab.changes import lifecycle
 from trimtab.changes.policy import News, Policy
 from trimtab.ledger.draft import FROM_STATS, Draft
+from trimtab.ledger.interest import CREDENTIALS, Interest
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Node, Operation, Proposal, RebalanceRequest, Workload, replace
@@ -32,6 +33,7 @@ _MOST_IN_VAIN = 16
 
 
 class Rebalancer(Policy):
+    interest = Interest(without=CREDENTIALS, running="booking")
     reads_stats = True
 
     def __init__(self, settings: Settings) -> None:

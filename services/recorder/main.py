@@ -6,8 +6,10 @@ import time
 from collections import deque
 from functools import partial
 
+from trimtab.ledger.interest import Interest
+from trimtab.ledger.view import RECORD_TYPES
 from trimtab.model.errors import Unavailable
-from trimtab.model.records import Record
+from trimtab.model.records import Allocation, Node, Operation, Record, Workload
 from trimtab.model.settings import Settings
 from trimtab.runtime.process import retry, run_together, wait_for_event
 from trimtab.runtime.service import Runtime, run_service
@@ -25,6 +27,7 @@ _RETRY_S = 1.0
 _MARKS_EVERY_S = 0.5
 _PAGE = 64
 _SWEEP_EVERY_S = 600
+_INTEREST = Interest(frozenset(RECORD_TYPES) - {Allocation, Node, Operation, Workload}, running="booking")
 
 
 class Recorder:
@@ -127,4 +130,6 @@ class Recorder:
 
 
 async def serve(settings: Settings) -> None:
-    await run_service("recorder", settings, lambda runtime: runtime.lead(lambda _: Recorder(runtime).run()))
+    await run_service(
+        "recorder", settings, lambda runtime: runtime.lead(lambda _: Recorder(runtime).run()), _INTEREST
+    )

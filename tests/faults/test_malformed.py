@@ -15,6 +15,7 @@ from trimtab.runtime.entry_points import CONTROL_PLANE
 NODE = "node-1"
 SUBJECTS = [
     subjects.operation("apply", "done", "default"),
+    subjects.COMMITS,
     subjects.stats(NODE),
     subjects.relay("nobody", "nothing") + ".x",
     *(subjects.from_node(NODE, topic) for topic in ("heartbeat", "report", "holdings")),

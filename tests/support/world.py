@@ -134,3 +134,8 @@ def _id(name):
 
 def _usage(given):
     return Usage(**given) if isinstance(given, dict) else Usage(cpu=given)
+
+
+def held_by(view):
+    """Each record with its version, to compare views."""
+    return {record.key: (record, view.written_by(record.key)) for record in view.records()}

@@ -35,11 +35,6 @@ Subject = Workload | Pool | Tenant
 Apply = Callable[[Draft], Sequence[Result]]
 
 
-def records_of(view: View) -> list[Record]:
-    """Records never change in place, so this list is safe to hand to another thread."""
-    return [record for key in view.record_versions if (record := view.get(key))]
-
-
 def make_plan(
     settings: Settings,
     records: Iterable[Record],

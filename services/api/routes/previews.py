@@ -15,7 +15,7 @@ from ..admission.submission import TheSubmission
 from ..cluster import Cluster, TheCluster
 from ..http.access import TheCaller, needs
 from ..plan.moves import preview_moves
-from ..plan.planning import make_plan, records_of
+from ..plan.planning import make_plan
 from .allocations import MoveRequest, ask_to_move
 from .nodes import DrainRequest, ask_to_drain
 
@@ -29,7 +29,7 @@ _PLAY_FOR_S = 20.0
 async def _rehearse(cluster: Cluster, play: Callable[..., T], change: Callable[[Draft], object]) -> T:
     # Each holds a copy of the cluster, and competes with requests for the interpreter.
     async with cluster.planning:
-        records, ends_at = records_of(await cluster.read()), time.monotonic() + _PLAY_FOR_S
+        records, ends_at = (await cluster.read()).records(), time.monotonic() + _PLAY_FOR_S
         return await asyncio.to_thread(
             play,
             cluster.runtime.settings,

@@ -3,6 +3,7 @@
 from typing import Literal
 
 OPERATIONS = "trimtab.op.>"
+COMMITS = "trimtab.service.commits"
 STATS = "trimtab.stats.*"
 VITALS = "trimtab.service.vitals"
 ROLL_CALL = "trimtab.service.roll-call"

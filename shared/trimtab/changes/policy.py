@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ..ledger.draft import Draft, Source
+from ..ledger.interest import EVERYTHING, Interest
 from ..ledger.transaction import Transaction
 from ..ledger.view import View
 from ..model.messages import NodeStats
@@ -86,6 +87,7 @@ class Agenda:
 class Policy(ABC):
     """It may remember what it has derived from its inputs, but must work after losing all of that."""
 
+    interest: ClassVar[Interest] = EVERYTHING
     reads_stats: ClassVar[bool] = False
     reads_traffic: ClassVar[bool] = False
 

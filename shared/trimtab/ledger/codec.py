@@ -1,26 +1,35 @@
-"""Records and log entries as JSON, and entries as the operation events that are published."""
+"""Records and log entries as JSON, and entries as the messages that tell of them."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+import zlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from msgspec import NODEFAULT, Raw, Struct, defstruct, field
 from msgspec.json import Decoder, Encoder, decode
+from msgspec.structs import astuple
 from pydantic import BaseModel
 
 from ..model.actors import ActorKind
 from ..model.messages import OperationEvent, Position
 from ..model.reasons import Reason
-from ..model.records import AcmeAccount, Certificate, Pool, Record, Secret, replace
+from ..model.records import AcmeAccount, Allocation, Certificate, Pool, Record, Secret, replace
 from .migration import migrated
+from .sharing import share_values
 from .transaction import Entry, Note, NoteOf, Transaction
 from .view import RECORD_TYPES
 
 # Leaves room for the envelope within the 256 KiB that an event may have.
 _EVENT_RECORD_BYTES = 224 * 1024
+# A larger entry holds many like records, and shrinks to about a tenth. Zlib's output never begins with `{`.
+_PLAIN_ENTRY_BYTES = 8 * 1024
+_ANNOUNCED_BYTES = 512 * 1024
 _DELETED = Raw(b"null")
 _SEALED = tuple(f"{kind.TYPE}/" for kind in (Secret, Certificate, AcmeAccount))
 _POOL = f"{Pool.TYPE}/"
 _POOLS_OWN = ("commands", "options")
+_documents = WeakValueDictionary[tuple[type[BaseModel], bytes], BaseModel]()
 
 
 class _StoredEntry(Struct):
@@ -68,52 +77,53 @@ def _to_plain(value: Any) -> Any:
 
 
 def _to_document(model: type[BaseModel], plain: Any) -> BaseModel:
-    return model.model_validate(plain)
+    """A workload's is in each of its records and versions, and checking it is most of their cost."""
+    key = model, hashlib.blake2b(encode(plain), digest_size=16).digest()
+    if (document := _documents.get(key)) is None:
+        document = _documents[key] = model.model_validate(plain)
+    return document
 
 
 encode = Encoder(enc_hook=_to_plain).encode
 # Like all that reads here, it raises ValueError.
 load_event = Decoder(Event).decode
 _load_entry = Decoder(_StoredEntry).decode
+_load_position = Decoder(Position).decode
 _DECODERS: dict[str, Decoder[Any]] = {
     kind.TYPE: Decoder(kind | None, strict=False, dec_hook=_to_document) for kind in RECORD_TYPES
 }
 _NOTE_FIELDS = Note.__struct_fields__[:-1]
 
 
-def load_record(key: str, stored: bytes | Raw) -> Record | None:
-    """None for a type that only a later release knows."""
+def load_record(key: str, stored: bytes | Raw, passing: dict[Any, Any] | None = None) -> Record | None:
+    """None for a type that only a later release knows. For `passing`, see `share_values`."""
     decoder = _DECODERS.get(key.partition("/")[0])
-    record = decoder.decode(stored) if decoder else None
+    record: Record | None = decoder.decode(stored) if decoder else None
+    if type(record) is Allocation:
+        share_values(record, {} if passing is None else passing)
+        if record.code:
+            return record
     return record and migrated(record)
 
 
-def _description(note: NoteOf[Any] | Event) -> dict[str, Any]:
+def _description(note: NoteOf[Any]) -> dict[str, Any]:
     return {name: getattr(note, name) for name in _NOTE_FIELDS}
-
-
-def _note(described: NoteOf[Raw] | Event, stored: Iterable[tuple[str, Raw]]) -> Note:
-    records = {
-        key: (record := decoder.decode(raw)) and migrated(record)
-        for key, raw in stored
-        if (decoder := _DECODERS.get(key.partition("/")[0]))
-    }
-    return Note(**_description(described), records=records)
 
 
 def _encoded(note: Note) -> NoteOf[Raw]:
     records = {key: Raw(encode(record)) if record else _DELETED for key, record in note.records.items()}
-    return NoteOf(**_description(note), records=records)
+    return NoteOf(*astuple(note)[:-1], records)  # type: ignore[call-arg]
 
 
-def dump_entry(transaction: Transaction) -> tuple[bytes, dict[str, bytes]]:
+def dump_entry(transaction: Transaction | Entry) -> tuple[bytes, dict[str, bytes]]:
     """The log's entry, and each record that it changes; a deleted one is empty."""
     notes = [_encoded(note) for note in transaction.notes]
     stored = {
         key: b"" if raw is _DELETED else bytes(raw) for note in notes for key, raw in note.records.items()
     }
     who = transaction.actor, transaction.actor_kind
-    return encode(_StoredEntry(transaction.id, transaction.service, transaction.time, notes, *who)), stored
+    entry = encode(_StoredEntry(transaction.id, transaction.service, transaction.time, notes, *who))
+    return (zlib.compress(entry, 1) if len(entry) > _PLAIN_ENTRY_BYTES else entry), stored
 
 
 class _StoredNotes:
@@ -123,11 +133,22 @@ class _StoredNotes:
         self.described = described
 
     def __iter__(self) -> Iterator[Note]:
-        return iter([_note(note, note.records.items()) for note in self.described])
+        notes, passing = [], dict[Any, Any]()
+        for note in self.described:
+            records = {
+                key: record
+                for key, raw in note.records.items()
+                if (record := load_record(key, raw, passing)) or key.partition("/")[0] in _DECODERS
+            }
+            notes.append(Note(*astuple(note)[:-1], records))  # type: ignore[call-arg]
+        return iter(notes)
 
 
 def load_entry(position: Position, stored: bytes) -> Entry:
-    entry = _load_entry(stored)
+    try:
+        entry = _load_entry(stored if stored.startswith(b"{") else zlib.decompress(stored))
+    except zlib.error as error:
+        raise ValueError(f"it is no entry of the log: {error}") from None
     return Entry(
         position,
         entry.id,
@@ -137,6 +158,18 @@ def load_entry(position: Position, stored: bytes) -> Entry:
         entry.actor,
         entry.actor_kind,
     )
+
+
+def announcement(entry: Entry, stored: bytes) -> bytes:
+    """What a writer tells the other services: the position, and the entry unless they must read it."""
+    # What is sealed, and a pool's credentials, stay off the bus.
+    withheld = any(key.startswith((*_SEALED, _POOL)) for note in entry.notes for key in note.records)
+    return encode(entry.position) + b"\n" + (b"" if withheld or len(stored) > _ANNOUNCED_BYTES else stored)
+
+
+def read_announcement(data: bytes) -> tuple[Position, bytes]:
+    position, _, stored = data.partition(b"\n")
+    return _load_position(position), stored
 
 
 def _in_parts(records: dict[str, Raw], for_admin: bool) -> Iterator[list[_Change]]:
@@ -179,16 +212,3 @@ def events_of(entry: Entry, *, for_admin: bool = False) -> list[Event]:
         )
         for number, (note, records) in enumerate(parts, 1)
     ]
-
-
-def withholds(events: list[Event]) -> bool:
-    """Events leave out what is sealed and part of a pool, so such an entry must be read from the ledger."""
-    return any(change.key.startswith((*_SEALED, _POOL)) for event in events for change in event.records)
-
-
-def entry_of(events: list[Event]) -> Entry:
-    """The entry that all the parts of one revision make up."""
-    notes = [_note(event, ((change.key, change.record) for change in event.records)) for event in events]
-    first = events[0]
-    position = Position(first.ledger, first.revision, first.hash)
-    return Entry(position, first.transaction, first.service, first.time, notes, first.actor, first.actor_kind)

@@ -13,7 +13,9 @@ from typing import Protocol, Self
 from ..model.actors import ActorKind, Origin
 from ..model.reasons import Reason
 from ..model.records import Allocation, Operation, Record, Run, Version, replace
+from ..model.records.phases import IllegalStep
 from .charges import books_the_same, charges
+from .interest import is_under_way
 from .origins import origin_of
 from .transaction import Note, Transaction
 from .view import View
@@ -72,7 +74,7 @@ class Draft:
         self.actor, self._scope = (by.name, by.scope) if by else (service, None)
         self.actor_kind: ActorKind = "token" if by else "service"
         self.transactions: list[Transaction] = []
-        self._source = source
+        self._source, self._holds_part = source, view.interest.running != "whole"
         self._undo: list[tuple[str, Record | None, str]] = []
         self._open: Transaction | None = None
         self._note_by_key: dict[str, Note] = {}
@@ -204,7 +206,7 @@ class Draft:
         reads = self._transaction().reads
         for key in keys:
             if key not in reads:
-                reads[key] = self.view.record_versions.get(key, "")
+                reads[key] = self.view.written_by(key)
 
     def bound(self, counter: str, at_most: int) -> None:
         """Refuses the transaction if it would leave the counter above `at_most`."""
@@ -244,11 +246,13 @@ class Draft:
     def _change(
         self, transaction: Transaction, note: Note, key: str, new: Record | None, bounded: bool
     ) -> None:
-        version = self.view.record_versions.get(key, "")
+        version = self.view.written_by(key)
         transaction.reads.setdefault(key, version)
         old = self.view.put(key, new, transaction.id)
         self._undo.append((key, old, version))
         if old and new:
+            if self._holds_part and type(old) is Allocation and is_under_way(old):
+                raise IllegalStep(f"the {self.service} holds only a part of {key}, and cannot write it")
             new.check_step_from(old)
         if earlier := self._note_by_key.get(key):
             del earlier.records[key]

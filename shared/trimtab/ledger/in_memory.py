@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice
 
 from ..model.messages import Position
@@ -78,8 +77,8 @@ class MemoryLedger:
     async def commit(self, transaction: Transaction, lease: Lease | None = None) -> Position:
         return self.apply(transaction, lease).position
 
-    async def snapshot(self, *, with_counters: bool = True) -> Snapshot:
-        return self.copy() if with_counters else replace(self.copy(), counters={})
+    async def snapshot(self) -> Snapshot:
+        return self.copy()
 
     async def entries_after(self, position: Position, limit: int = 256) -> list[Entry]:
         if position == self.position:

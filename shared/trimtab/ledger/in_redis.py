@@ -1,16 +1,17 @@
 """The ledger in Redis. With replicas, it neither acknowledges nor shows a revision that they lack."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic_core import to_json
 
 from ..model.errors import TrimtabError, Unavailable
 from ..model.messages import Position
+from ..model.records import Record
 from ..model.settings import MAX_CHANGES, Settings
 from . import codec, journal
 from .journal_in_redis import KEYS as _JOURNAL_KEYS
@@ -26,6 +27,8 @@ _KEYS = [
 _HEAD, _RECORDS, _VERSIONS, _COUNTERS, _LOG, _HASHES, _APPLIED, _FENCES = _KEYS
 # Must end before the socket's timeout would cut it.
 _BLOCK_MS = 2000
+# Redis takes a few milliseconds over so many.
+_RECORDS_IN_A_PART = 2000
 
 
 def _position(head: dict[bytes, bytes]) -> Position:
@@ -95,6 +98,10 @@ class RedisLedger:
         return await self._once_replicated(_position(head))
 
     async def commit(self, transaction: Transaction, lease: Lease | None = None) -> Position:
+        return (await self.commit_entry(transaction, lease))[0]
+
+    async def commit_entry(self, transaction: Transaction, lease: Lease | None) -> tuple[Position, bytes]:
+        """`commit`, which also gives the entry as the log stores it."""
         checks: dict[str, object] = {
             "id": transaction.id,
             "ledger": transaction.ledger,
@@ -117,15 +124,32 @@ class RedisLedger:
         if verdict == "refused":
             raise Refused(details[0])
         self._replicated = Position(transaction.ledger, int(details[0]), details[1])
-        return self._replicated
+        return self._replicated, entry
 
-    async def snapshot(self, *, with_counters: bool = True) -> Snapshot:
+    async def parts(self) -> AsyncIterator[list[tuple[str, Record, str]]]:
+        """Each record that stays unchanged meanwhile, with its key and version. The log has the others."""
+        async with self._primary.reached() as redis:
+            server, passing = (await redis.info("server"))["run_id"], dict[Any, Any]()
+            cursor = None
+            while cursor != 0:
+                cursor, records = await redis.hscan(_RECORDS, cursor or 0, count=_RECORDS_IN_A_PART)
+                versions = await redis.hmget(_VERSIONS, list(records)) if records else []
+                yield [
+                    (key, record, passing.setdefault(version, version.decode()))
+                    for (raw_key, stored), version in zip(records.items(), versions, strict=True)
+                    if version and (record := codec.load_record(key := raw_key.decode(), stored, passing))
+                ]
+            # The client reconnects unasked, and a cursor means something else to a new process.
+            if (await redis.info("server"))["run_id"] != server:
+                raise Unavailable("Redis restarted while the ledger was being read")
+
+    async def snapshot(self) -> Snapshot:
         await self.head()
         async with self._primary.reached() as redis:
             at_once = redis.pipeline(transaction=True)
-            for key in (_HEAD, _RECORDS, _VERSIONS, *[_COUNTERS] * with_counters):
+            for key in (_HEAD, _RECORDS, _VERSIONS, _COUNTERS):
                 at_once.hgetall(key)
-            head, records, versions, *counters = await at_once.execute()
+            head, records, versions, counters = await at_once.execute()
         if not head:
             raise Unavailable("the ledger was emptied while it was being read")
         return Snapshot(
@@ -136,7 +160,7 @@ class RedisLedger:
                 if (record := codec.load_record(key.decode(), stored))
             ],
             {key.decode(): version.decode() for key, version in versions.items()},
-            {name.decode(): int(total) for table in counters for name, total in table.items()},
+            {name.decode(): int(total) for name, total in counters.items()},
         )
 
     async def replace(self, snapshot: Snapshot) -> None:

@@ -119,8 +119,8 @@ class Ledger(Protocol):
     async def commit(self, transaction: Transaction, lease: Lease | None = None) -> Position:
         """Applies all of it or raises Refused. A repeat changes nothing and gives the first answer."""
 
-    async def snapshot(self, *, with_counters: bool = True) -> Snapshot:
-        """A view needs no counters, and there are more of them than of records."""
+    async def snapshot(self) -> Snapshot:
+        """All of it at one moment, during which Redis answers nobody else."""
 
     async def entries_after(self, position: Position, limit: int = 256) -> list[Entry]:
         """The next entries, or LogGap."""

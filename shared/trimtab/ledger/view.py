@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar, cast, get_args
 
+from msgspec.structs import force_setattr
+
 from ..model.actors import Origin
 from ..model.messages import Position
 from ..model.records import (
@@ -45,6 +47,7 @@ from ..model.records import (
     replace,
 )
 from ..model.spec.workload import WorkloadSpec
+from .interest import EVERYTHING, Interest, booking_of, is_under_way
 from .origins import RecentOrigins
 from .transaction import Entry, Snapshot
 
@@ -174,9 +177,9 @@ class View:
     certificates: dict[str, Certificate]
     acme_accounts: dict[str, AcmeAccount]
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, interest: Interest = EVERYTHING) -> None:
         self.position: Position = snapshot.position
-        self.record_versions = dict(snapshot.versions)
+        self.interest = interest
         # Told of each committed change as (old, new); drafts do not reach them.
         self.listeners: list[Callable[[Record | None, Record | None], None]] = []
         self._derived: dict[object, DerivedIndex] = {}
@@ -187,20 +190,61 @@ class View:
         self._indexes: dict[str, Groups[Any]] = {}
         for name, hint in View.__annotations__.items():
             match get_args(hint):
+                case (*_, kind) if kind in interest.without:
+                    pass
                 case (_, kind):
                     setattr(self, name, self._tables.setdefault(kind.TYPE, {}))
                 case _:
                     setattr(self, name, self._indexes.setdefault(name, Groups()))
-        for record in snapshot.records:
-            self._store(record.key, record)
+        # By type and name, like the tables, so that no key need be kept.
+        self._written_by: dict[str, dict[str, str]] = {kind: {} for kind in self._tables}
+        self._allocations_written_by = self._written_by[Allocation.TYPE]
+        # By workload and id, the uid and version of each running replica that it does not hold.
+        self._passed_over: dict[str, dict[str, tuple[str, int]]] = {}
+        self.load(
+            ((key := record.key), record, snapshot.versions.get(key, "")) for record in snapshot.records
+        )
+
+    def load(self, records: Iterable[tuple[str, Record, str]]) -> None:
+        """Takes in records as they were read, each with its key and version."""
+        for key, record, version in records:
+            if self.interest is EVERYTHING:
+                self.put(key, record, version)
+            elif held := self._part_held(key, record):
+                self.put(key, held[0], version)
+
+    def _part_held(self, key: str, record: Record | None) -> tuple[Record | None] | None:
+        """What to put in the record's place, or None if the view has no use for the change."""
+        running = self.interest.running
+        if type(record) is not Allocation:
+            kind, _, name = key.partition("/")
+            if kind == Allocation.TYPE and name not in self.allocations:
+                for passed in self._passed_over.values():
+                    passed.pop(name, None)
+            return (record,) if kind in self._tables else None
+        if running == "version":
+            workload_id = record.workload_id
+            if is_under_way(record):
+                others, runs = self._passed_over.setdefault(workload_id, {}), (record.uid, record.version)
+                like = next(reversed(others.values()), None)
+                others[record.id] = like if like and like == runs else runs
+                return (None,) if record.id in self.allocations else None
+            if (rest := self._passed_over.get(workload_id)) and rest.pop(record.id, None) and not rest:
+                del self._passed_over[workload_id]
+        return (booking_of(record) if running == "booking" and is_under_way(record) else record,)
 
     def fold(self, entry: Entry) -> None:
         """Takes in the entry that follows this view's position."""
         put, listeners, version = self.put, self.listeners, entry.id
+        holds_all = self.interest is EVERYTHING
         for note in entry.notes:
             if note.traceparent and entry.actor and entry.actor_kind:
                 self._origins.learn(note, entry.actor, entry.actor_kind)
             for key, record in note.records.items():
+                if not holds_all:
+                    if not (held := self._part_held(key, record)):
+                        continue
+                    record = held[0]
                 old = put(key, record, version)
                 if record is None and type(old) is Workload:
                     # So that what follows is put down to its deletion, and not to its last change.
@@ -228,21 +272,35 @@ class View:
 
     def put(self, key: str, record: Record | None, version: str) -> Record | None:
         """For `fold` and for drafts. Returns what was there."""
-        if record is None:
-            self.record_versions.pop(key, None)
-        else:
-            self.record_versions[key] = version
         if type(record) is Allocation and not record.run and record.state not in FINISHED:
+            self._allocations_written_by[record.id] = version
             return self._store_live(record)
-        return self._store(key, record)
+        kind, _, name = key.partition("/")
+        if record is None:
+            self._written_by[kind].pop(name, None)
+        else:
+            self._written_by[kind][name] = version
+        return self._store(kind, name, record)
+
+    def written_by(self, key: str) -> str:
+        """The record's version: the transaction that last wrote it, or "" if there is no such record."""
+        kind, _, name = key.partition("/")
+        return self._written_by[kind].get(name, "")
+
+    def records(self) -> list[Record]:
+        """Records never change in place, so this list is safe to hand to another thread."""
+        return [record for table in self._tables.values() for record in table.values()]
 
     def _store_live(self, new: Allocation) -> Allocation | None:
         """`_store` for nearly every write: a replica that is made, placed or reported on."""
         name, node, workload_id = new.id, new.node, f"{new.tenant}/{new.workload}"
         old = self.allocations.get(name)
         if (old and (old.state in FINISHED or (old.node and old.node != node))) or not (node or new.wanted):
-            self._store(new.key, new)
+            self._store(new.TYPE, name, new)
             return old
+        if old:
+            # The tables keep the first record's copy of the id.
+            force_setattr(new, "id", old.id)
         self.allocations[name] = new
         self.live_of.groups.setdefault(workload_id, {})[name] = new
         if not node:
@@ -255,8 +313,7 @@ class View:
             self._not_yet_derived.setdefault(name, old)
         return old
 
-    def _store(self, key: str, new: Record | None) -> Record | None:
-        kind, _, name = key.partition("/")
+    def _store(self, kind: str, name: str, new: Record | None) -> Record | None:
         table, indexes = self._tables[kind], self._indexes
         old: Record | None = table.get(name)
         if new is None:
@@ -320,6 +377,11 @@ class View:
     def version_of(self, allocation: Allocation) -> Version:
         """What a live allocation runs, which may be older than its workload's version."""
         return self.versions[f"{allocation.uid}/{allocation.version}"]
+
+    def versions_in_use(self, workload_id: str) -> set[tuple[str, int]]:
+        """The uid and version of each allocation under that name, live or finished."""
+        held = (*self.live_of[workload_id], *self.finished_of[workload_id])
+        return {(a.uid, a.version) for a in held} | set(self._passed_over.get(workload_id, _NONE).values())
 
     def spec_of(self, allocation: Allocation) -> WorkloadSpec:
         return self.version_of(allocation).spec

@@ -1,4 +1,4 @@
-"""Keeps a view current: from operation events while they are in order, and from Redis after any gap."""
+"""Keeps a view current: from what writers announce on the bus, and from Redis after any gap."""
 
 import asyncio
 import logging
@@ -9,22 +9,42 @@ from nats.aio.msg import Msg
 from ..bus import subjects
 from ..bus.connection import Bus
 from ..ledger import codec
-from ..ledger.transaction import Entry, Ledger, LogGap
+from ..ledger.in_redis import RedisLedger
+from ..ledger.interest import Interest
+from ..ledger.transaction import Entry, LogGap, Snapshot
 from ..ledger.view import View
 from ..model.errors import Unavailable
 from .process import wait_for_event
 
 log = logging.getLogger(__name__)
 
-# The last event before a silence can be lost too, and only asking Redis shows that.
+# The last announcement before a silence can be lost too, and only asking Redis shows that.
 _POLL_S = 1.0
 # So long without catching up means that Redis is away.
 SILENT_S = 3 * _POLL_S
 _PAGE = 64
+# Each writer announces its own commits, so one may overtake another's. So many wait, and for so long.
+_MOST_EARLY, _OVERTAKEN_S = 256, 0.05
+
+
+async def read_view(ledger: RedisLedger, interest: Interest) -> View:
+    """Reads the records in parts while others write, and then the log of what they wrote meanwhile."""
+    view = View(Snapshot(await ledger.head(), [], {}, {}), interest)
+    async for part in ledger.parts():
+        view.load(part)
+    try:
+        while entries := await ledger.entries_after(view.position, _PAGE):
+            for entry in entries:
+                view.fold(entry)
+            if len(entries) < _PAGE:
+                break
+    except LogGap:
+        raise Unavailable("the ledger changed its history while it was being read") from None
+    return view
 
 
 class Follower:
-    def __init__(self, ledger: Ledger, bus: Bus, view: View) -> None:
+    def __init__(self, ledger: RedisLedger, bus: Bus, view: View) -> None:
         # Replaced by a new View whenever the log cannot bridge the gap.
         self.view = view
         # Each is set whenever the view moves.
@@ -34,14 +54,16 @@ class Follower:
         # Since when it has done so without a break.
         self.steady_since_s = self.current_at_s
         self._ledger, self._bus = ledger, bus
-        self._parts: list[codec.Event] = []
+        # By revision.
+        self._early: dict[int, Entry] = {}
+        self._gap_timer: asyncio.TimerHandle | None = None
         self._behind = asyncio.Event()
         self._catching_up = asyncio.Lock()
         # Attempts to catch up are numbered: the latest to begin, and the latest to succeed.
         self._begun = self._succeeded = 0
 
     async def run(self) -> None:
-        await self._bus.subscribe(subjects.OPERATIONS, self._receive)
+        await self._bus.subscribe(subjects.COMMITS, self._receive)
         self._bus.on_reconnect.append(self._behind.set)
         while True:
             try:
@@ -53,11 +75,20 @@ class Follower:
             await wait_for_event(self._behind, _POLL_S)
 
     def offer(self, entry: Entry) -> bool:
-        """Folds the entry if it is the next one. Says whether the view has now reached its revision."""
-        if entry.follows(self.view.position):
-            self.view.fold(entry)
+        """Folds the entry now or in its turn. Says whether the view has reached its revision."""
+        view, revision = self.view, entry.position.revision
+        if revision > view.position.revision + 1:
+            if len(self._early) < _MOST_EARLY:
+                self._early[revision] = entry
+            return False
+        # The one that waits may be its own transaction, which need not be decoded.
+        held = self._early.pop(revision, None)
+        following: Entry | None = held if held and held.position == entry.position else entry
+        while following and following.follows(view.position):
+            view.fold(following)
             self._wake()
-        return self.view.position.revision >= entry.position.revision
+            following = self._early.pop(view.position.revision + 1, None)
+        return view.position.revision >= revision
 
     async def catch_up(self) -> None:
         """Afterwards the view holds everything that was committed before the call."""
@@ -76,7 +107,8 @@ class Follower:
                         break
             except LogGap as gap:
                 log.warning("%s; reading the whole ledger again", gap)
-                self.view = View(await self._ledger.snapshot(with_counters=False))
+                self.view = await read_view(self._ledger, self.view.interest)
+                self._early.clear()
                 self._wake()
             self._succeeded = self._begun
             if self.failing or time.monotonic() - self.current_at_s > SILENT_S:
@@ -89,24 +121,20 @@ class Follower:
 
     async def _receive(self, raw: Msg) -> None:
         try:
-            event = codec.load_event(raw.data)
+            position, stored = codec.read_announcement(raw.data)
+            if position.ledger != self.view.position.ledger:
+                self._behind.set()
+            elif position.revision <= self.view.position.revision or position.revision in self._early:
+                return
+            elif not stored:
+                self._behind.set()
+            elif not self.offer(codec.load_entry(position, stored)) and not self._gap_timer:
+                self._gap_timer = asyncio.get_running_loop().call_later(_OVERTAKEN_S, self._look_at_gap)
         except ValueError as error:
             self._bus.skip(raw.subject, error)
-            return
-        if event.revision <= self.view.position.revision:
-            return
-        if event.part == 1:
-            self._parts = []
-        if event.part != len(self._parts) + 1 or (self._parts and self._parts[0].hash != event.hash):
+
+    def _look_at_gap(self) -> None:
+        self._gap_timer = None
+        if self._early:
+            self._early.clear()
             self._behind.set()
-            return
-        self._parts.append(event)
-        if event.part == event.parts:
-            parts, self._parts = self._parts, []
-            try:
-                reached = not codec.withholds(parts) and self.offer(codec.entry_of(parts))
-            except ValueError as error:
-                self._bus.skip(raw.subject, error)
-                reached = False
-            if not reached:
-                self._behind.set()

@@ -15,15 +15,17 @@ from nats.aio.msg import Msg
 from ..bus import subjects
 from ..bus.connection import Bus
 from ..changes.policy import Driver, Policy, Reading, Sample, TrafficSample
+from ..ledger import codec
 from ..ledger.draft import Draft, Requester
 from ..ledger.in_redis import RedisLedger
+from ..ledger.interest import EVERYTHING, Interest
 from ..ledger.transaction import Deposed, Lease, Refused, Transaction
 from ..ledger.view import View
 from ..model.errors import BadInput, Conflict, Unavailable
 from ..model.messages import NodeStats
 from ..model.settings import Settings
 from ..model.traffic import Traffic
-from .follower import Follower
+from .follower import Follower, read_view
 from .keys import ClusterKeys
 from .process import keep_beating, retry, run_together, wait_for_event
 from .spans import LiveSource
@@ -62,7 +64,7 @@ class Runtime:
         """Afterwards the view holds the transaction or, if it is Refused, whatever stood in its way."""
         sent_ns = time.time_ns()
         try:
-            position = await self.ledger.commit(transaction, self._lease)
+            position, stored = await self.ledger.commit_entry(transaction, self._lease)
         except (Refused, Unavailable) as error:
             source.end(transaction, sent_ns, None, error)
             if isinstance(error, Refused):
@@ -72,8 +74,12 @@ class Runtime:
                 self.meter.unanswered += 1
             raise
         self.meter.commits += 1
+        entry = transaction.entry_at(position)
+        await self.bus.send_encoded(subjects.COMMITS, codec.announcement(entry, stored))
+        # Lets it go out before the work that follows.
+        await asyncio.sleep(0)
         source.end(transaction, sent_ns, position.revision, None)
-        if not self.follower.offer(transaction.entry_at(position)):
+        if not self.follower.offer(entry):
             await self.follower.catch_up()
 
     async def transact(self, change: Callable[[Draft], T], by: Requester | None = None) -> T:
@@ -173,12 +179,12 @@ class Runtime:
             self.follower.wakers.discard(moved)
 
 
-async def run_service(name: str, settings: Settings, work: Work) -> None:
+async def run_service(name: str, settings: Settings, work: Work, interest: Interest = EVERYTHING) -> None:
     """Connects, waiting for Redis and NATS as long as it takes, and runs `work` beside a current view."""
-    await run_together(_serve(name, settings, work), keep_beating())
+    await run_together(_serve(name, settings, work, interest), keep_beating())
 
 
-async def _serve(name: str, settings: Settings, work: Work) -> None:
+async def _serve(name: str, settings: Settings, work: Work, interest: Interest) -> None:
     keys = ClusterKeys.open(settings.cluster.keys)
     if not settings.nats.url:
         raise BadInput("set nats.url (TRIMTAB_NATS__URL) to the address of the bus")
@@ -189,9 +195,10 @@ async def _serve(name: str, settings: Settings, work: Work) -> None:
         stack.push_async_callback(ledger.close)
         await bus.connect(settings.nats.url.split(","), keys.service_credentials, ca)
         stack.push_async_callback(bus.close)
-        snapshot = partial(ledger.snapshot, with_counters=False)
+        read = partial(read_view, ledger, interest)
+        # No variable may hold the view, which is replaced after a gap.
         runtime = Runtime(
-            name, settings, keys, ledger, bus, View(await retry(snapshot, Unavailable, RETRY_S, warning="%s"))
+            name, settings, keys, ledger, bus, await retry(read, Unavailable, RETRY_S, warning="%s")
         )
         stack.callback(runtime.tracing.close)
         await run_together(runtime.follower.run(), work(runtime), runtime.meter.run(), _until_thrown_out(bus))
@@ -204,11 +211,11 @@ async def _until_thrown_out(bus: Bus) -> None:
     raise Unavailable(f"NATS has closed the connection for good: {bus.client.last_error}")
 
 
-async def run_policy(name: str, policy: Callable[[Settings], Policy], settings: Settings) -> None:
+async def run_policy(name: str, policy: type[Policy], settings: Settings) -> None:
     async def lead(runtime: Runtime) -> None:
         await runtime.lead(lambda _: drive(runtime, policy(settings)))
 
-    await run_service(name, settings, lead)
+    await run_service(name, settings, lead, policy.interest)
 
 
 async def drive(runtime: Runtime, policy: Policy, *feeds: Feed) -> None:

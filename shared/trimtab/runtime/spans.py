@@ -34,9 +34,7 @@ class LiveSource:
             )
             span = self._tracing.start(name, traceparent(stats))
         elif cause and self._follows_events:
-            span = self._tracing.start(
-                name, cause, SpanKind.CONSUMER, messaging("process", subjects.OPERATIONS)
-            )
+            span = self._tracing.start(name, cause, SpanKind.CONSUMER, messaging("process", subjects.COMMITS))
         else:
             span = self._tracing.start(name, cause)
         context = traceparent(span)

@@ -285,6 +285,7 @@ async def test_a_tenants_subscriber_is_refused_outside_its_subtree(rig):
     own, foreign = (pull + each["consumers"][0]["name"] for each in (grant, theirs))
     unheard = [
         "trimtab.op.>",
+        "trimtab.service.commits",
         "trimtab.op.*.*.bank",
         "trimtab.op.*.*.*",
         "trimtab.op.*.*._",

@@ -7,6 +7,7 @@ from tests.faults.soak.timeline import Program, Signal
 from trimtab.changes import machines
 from trimtab.changes.policy import Driver, Sample, TrafficSample
 from trimtab.ledger.draft import Draft, Requester
+from trimtab.ledger.interest import EVERYTHING
 from trimtab.ledger.transaction import Deposed, LogGap, Refused
 from trimtab.ledger.view import View
 from trimtab.model.errors import BadInput, Conflict, NotFound, QueueFull, Unavailable
@@ -30,6 +31,8 @@ def answer(coroutine):
 
 class Copy(Program):
     """It has its own view, clock and lease. `view` is None while it stands by."""
+
+    interest = EVERYTHING
 
     def __init__(self, cluster, service, number):
         super().__init__(cluster.timeline, f"{service}#{number}")
@@ -72,7 +75,7 @@ class Copy(Program):
     def _campaign(self):
         while not (self.reaches_ledger and (lease := self._acquire())):
             yield 2 * RETRY_S
-        self.lease, self.view = lease, View(self.cluster.ledger.copy())
+        self.lease, self.view = lease, View(self.cluster.ledger.copy(), self.interest)
         self.cluster.say(self.name, f"leads, with fencing token {lease.token}")
         self.spawn(*self.lead())
         while True:
@@ -104,7 +107,7 @@ class Copy(Program):
                 self._offer(entry)
         except LogGap:
             self.cluster.tally["views rebuilt after a gap in the log"] += 1
-            self.view = View(self.cluster.ledger.copy())
+            self.view = View(self.cluster.ledger.copy(), self.interest)
             if self.lease:
                 self.end_activities()
                 self.later(0, self._stand_by)
@@ -175,6 +178,10 @@ class PolicyCopy(Copy):
         self._driver = Driver(self.service, _policy(self.service)(self.cluster.settings), self.view)
         self._wake = Signal()
         return [self._keep_deciding()]
+
+    @property
+    def interest(self):
+        return _policy(self.service).interest
 
     @property
     def reads_stats(self):

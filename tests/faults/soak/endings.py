@@ -3,6 +3,8 @@
 from tests.faults.soak.data_rules import untidy
 from tests.faults.soak.timeline import EPOCH
 from tests.faults.soak.violations import require
+from tests.support.world import held_by
+from trimtab.ledger.view import View
 from trimtab.queries.runs import job_of, progress_of
 from trimtab.queries.status import workload_status
 from trimtab_services.api.audit.shortfalls import shortfalls
@@ -94,9 +96,10 @@ def check_views(cluster):
     for copy in cluster.copies:
         if copy.view:
             copy.catch_up()
+            due = View(cluster.ledger.copy(), copy.view.interest)
             require(
-                copy.view.record_versions == truth.record_versions
-                and copy.view.allocations == truth.allocations,
+                held_by(copy.view) == held_by(due)
+                and all(copy.view.versions_in_use(id) == truth.versions_in_use(id) for id in truth.workloads),
                 "rule 3, every view follows the log",
                 f"the view of {copy.name} differs from the ledger",
             )

@@ -56,7 +56,7 @@ def _go_back_to(cluster, snapshot):
     ledger._records = {record.key: record for record in snapshot.records}
     ledger._versions = dict(snapshot.versions)
     cluster.ledger, view = ledger, cluster.rules.view
-    for key in sorted(view.record_versions.keys() | ledger._records.keys()):
+    for key in sorted({record.key for record in view.records()} | ledger._records.keys()):
         view.put(key, ledger._records.get(key), ledger._versions.get(key, ""))
     view.position = snapshot.position
     for copy in cluster.copies:

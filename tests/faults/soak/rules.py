@@ -1,5 +1,6 @@
 """The design's rules that must hold at every instant, judged from the log and from the processes' marks."""
 
+import dataclasses
 from collections import Counter
 
 from tests.faults.soak import readiness
@@ -260,12 +261,16 @@ class Rules:
 
 
 def published(entry):
-    """The entry as a service reads it back from its events' bytes, or None if they leave something out."""
-    sent = [codec.encode(event) for event in codec.events_of(entry)]
-    events = [codec.load_event(event) for event in sent]
-    heard = None if codec.withholds(events) else codec.entry_of(events)
+    """The entry as a service reads it back from its announcement, or None if that leaves it out."""
+    position, stored = codec.read_announcement(codec.announcement(entry, codec.dump_entry(entry)[0]))
+    heard = codec.load_entry(position, stored) if stored else None
+    events = codec.events_of(heard or entry)
+    heard = heard and dataclasses.replace(heard, notes=list(heard.notes))
     require(
-        heard in (entry, None) and max(map(len, sent)) < 256 * 1024,
+        heard in (entry, None)
+        and [change.key for event in events for change in event.records]
+        == [key for note in entry.notes for key in note.records]
+        and max(len(codec.encode(event)) for event in events) < 256 * 1024,
         "rule 3, every transaction becomes events",
         f"revision {entry.position.revision} does not survive publication",
     )

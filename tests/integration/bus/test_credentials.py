@@ -80,7 +80,9 @@ async def test_a_node_publishes_on_its_own_subjects_alone(service, node, subject
     assert [(await heard.next_msg(10)).subject for _ in own] == own
 
 
-@pytest.mark.parametrize("subject", [subjects.to_node("b", "*"), subjects.OPERATIONS, "_INBOX.>", ">"])
+@pytest.mark.parametrize(
+    "subject", [subjects.to_node("b", "*"), subjects.OPERATIONS, subjects.COMMITS, "_INBOX.>", ">"]
+)
 async def test_a_node_cannot_listen_elsewhere(node, subject):
     await node.subscribe(subject)
     assert "permissions violation for subscription" in await refusal(node)

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from tests.support.reasons import staged
-from tests.support.world import Sandbox, spec
+from tests.support.world import Sandbox, held_by, spec
 from trimtab.changes import intents, lifecycle, versions
 from trimtab.ledger import codec
 from trimtab.ledger.draft import Draft, SeededSource
@@ -166,10 +166,9 @@ async def test_the_log_brings_a_view_up_to_date(ledger):
     for entry in await ledger.entries_after(view.position):
         assert entry.follows(view.position)
         assert await ledger.hash_at(entry.position.revision) == entry.position.hash
-        view.fold(codec.entry_of(codec.events_of(entry)))
+        view.fold(entry)
     fresh = View(await ledger.snapshot())
-    assert (view.position, view.record_versions) == (fresh.position, fresh.record_versions)
-    assert (view.allocations, view.workloads) == (fresh.allocations, fresh.workloads)
+    assert (view.position, held_by(view)) == (fresh.position, held_by(fresh))
     assert await ledger.entries_after(view.position) == []
 
 
@@ -227,9 +226,9 @@ async def test_a_large_transaction_becomes_small_events_of_one_tenant():
 def test_a_draft_leaves_the_view_as_it_was():
     world = Sandbox()
     world.apply(replicas=3)
-    before = dict(world.view.allocations), dict(world.view.record_versions)
+    before = held_by(world.view)
     with Draft(world.view, world.now, "test", SOURCE) as draft:
         intents.remove_node(draft, world.view.nodes["n1"])
         assert not world.view.live_on.count("n1")
-    assert (world.view.allocations, world.view.record_versions) == before
+    assert held_by(world.view) == before
     assert world.view.live_on.count("n1") == 1

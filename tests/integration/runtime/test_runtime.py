@@ -2,18 +2,24 @@
 
 import asyncio
 import contextlib
+import itertools
+from functools import partial
 
 import pytest
 import redis
 
-from tests.support.world import spec
+from tests.support.world import held_by, spec
 from trimtab.bus import subjects
 from trimtab.bus.connection import Bus
 from trimtab.changes import versions
+from trimtab.ledger import in_redis
 from trimtab.ledger.in_redis import RedisLedger
+from trimtab.ledger.interest import EVERYTHING
 from trimtab.ledger.view import View
 from trimtab.model.messages import OperationEvent
+from trimtab.model.reasons import Why
 from trimtab.model.settings import build_settings
+from trimtab.runtime.follower import read_view
 from trimtab.runtime.service import Runtime
 from trimtab_services.registrar.publisher import Publisher
 
@@ -83,10 +89,51 @@ async def test_events_go_out_in_order_with_their_trace_and_none_twice_in_the_str
 async def test_a_view_catches_up_on_what_the_bus_never_delivered(connect, tasks):
     writer, reader = await connect("api"), await connect("scaler")
     tasks(reader.follower.run())
-    await reader.bus.client.publish("trimtab.op.apply.done._", b"not json")
+    await reader.bus.client.publish(subjects.COMMITS, b"not json")
+    await writer.bus.close()
     await apply(writer, "web")
     await until(lambda: reader.view.workloads)
     assert reader.view.position == writer.view.position
+
+
+async def test_announcements_that_overtake_each_other_need_no_redis(connect, tasks):
+    writer, reader = await connect("api"), await connect("scaler")
+    heard = await writer.bus.client.subscribe(subjects.COMMITS)
+    for name in "abc":
+        await apply(writer, name)
+    first, second, third = [await heard.next_msg(30) for _ in "abc"]
+    for raw in (third, first, first, second):
+        await reader.follower._receive(raw)
+    assert held_by(reader.view) == held_by(writer.view) and len(reader.view.workloads) == 3
+
+
+async def test_a_ledger_that_changes_while_it_is_read_in_parts_is_read_whole(connect, monkeypatch):
+    monkeypatch.setattr(in_redis, "_RECORDS_IN_A_PART", 40)
+    writer, reader = await connect("api"), await connect("scaler")
+
+    def fill(draft):
+        for number in range(300):
+            versions.apply_workload(draft, spec(f"w{number}"))
+
+    await writer.transact(fill)
+    parts, turns = reader.ledger.parts, itertools.count()
+
+    def change(draft, number):
+        versions.apply_workload(draft, spec(f"w{number}", env={"NEW": "1"}))
+        versions.apply_workload(draft, spec(f"new-{number}"))
+        draft.write(
+            "delete", "done", Why.owner_deleted(), delete=[draft.view.workloads[f"default/w{299 - number}"]]
+        )
+
+    async def disturbed():
+        async for part in parts():
+            yield part
+            await writer.transact(partial(change, number=next(turns)))
+
+    monkeypatch.setattr(reader.ledger, "parts", disturbed)
+    view = await read_view(reader.ledger, EVERYTHING)
+    assert next(turns) > 5
+    assert (view.position, held_by(view)) == (writer.view.position, held_by(writer.view))
 
 
 async def test_a_view_is_read_again_after_a_trimmed_or_emptied_log(connect, redis_url):

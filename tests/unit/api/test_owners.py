@@ -16,7 +16,7 @@ from trimtab_services.api.admission.deletion import delete_documents
 from trimtab_services.api.admission.pruning import Pruning, cautions
 from trimtab_services.api.admission.submission import Submission
 from trimtab_services.api.http.access import Caller
-from trimtab_services.api.plan.planning import make_plan, records_of
+from trimtab_services.api.plan.planning import make_plan
 
 ADMIN = Caller(None, "")
 TEAM = Caller(Token(id="t", name="t", digest="", role="write", scope="team", created_at=0), "")
@@ -42,7 +42,7 @@ class Git(JobsSandbox):
 
     def plan(self, *documents, **options):
         preview = self.request(*documents, **options).preview
-        return make_plan(self.settings, records_of(self.view), self.now, preview)["documents"]
+        return make_plan(self.settings, self.view.records(), self.now, preview)["documents"]
 
     def owned(self, owner="shop"):
         return [record.spec.id for record in ownership.owned(self.view, owner)]

@@ -13,7 +13,7 @@ from trimtab.model.reasons import Why
 from trimtab.model.records import replace
 from trimtab.model.spec.pool import PoolSpec
 from trimtab.model.spec.tenant import TenantSpec
-from trimtab_services.api.plan.planning import make_plan, records_of
+from trimtab_services.api.plan.planning import make_plan
 
 
 def pool(**fields):
@@ -29,9 +29,9 @@ def apply(documents, draft):
 
 
 def plan(world, *documents, **options):
-    before = records_of(world.view)
+    before = world.view.records()
     planned = make_plan(world.settings, before, world.now, partial(apply, documents), **options)
-    assert records_of(world.view) == before
+    assert world.view.records() == before
     return planned
 
 
@@ -140,7 +140,7 @@ def test_a_new_guarantee_says_whom_it_would_preempt():
         change = tenants.apply_tenant(draft, TenantSpec(name="media", guarantee=whole))
         return [(change, draft.view.tenants["media"])]
 
-    (planned,) = make_plan(world.settings, records_of(world.view), world.now, guarantee)["documents"]
+    (planned,) = make_plan(world.settings, world.view.records(), world.now, guarantee)["documents"]
     assert planned["preempts"] == [{"tenant": "lab", "workload": "borrower", "slot": "0", "node": "n1"}]
 
 

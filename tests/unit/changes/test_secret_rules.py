@@ -170,7 +170,8 @@ def test_no_event_holds_a_pools_commands_or_options():
     events = codec.events_of(Entry(Position("L", 1, "h"), made.id, made.service, made.time, made.notes))
 
     assert b'"exec"' in codec.encode(events) and b"hush" not in codec.encode(events)
-    assert codec.withholds(events)
+    told = codec.announcement(made.entry_at(Position("L", 1, "h")), codec.dump_entry(made)[0])
+    assert codec.read_announcement(told) == (Position("L", 1, "h"), b"")
 
 
 def test_only_a_file_is_part_of_the_template_and_a_plain_use_suits_any_agent():

@@ -14,7 +14,7 @@ from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, replace
 from trimtab.queries.rollouts import awaits_promotion
 from trimtab.simulation.world import obey
-from trimtab_services.api.plan.planning import make_plan, records_of
+from trimtab_services.api.plan.planning import make_plan
 
 KEYED = {"replicas": 3, "secrets": {"KEY": "key"}}
 
@@ -55,7 +55,7 @@ def planned(world, name="web", **fields):
     def apply(draft):
         return [versions.apply_workload(draft, spec(name, **fields))]
 
-    return make_plan(world.settings, records_of(world.view), world.now, apply)["documents"][0]
+    return make_plan(world.settings, world.view.records(), world.now, apply)["documents"][0]
 
 
 @pytest.mark.parametrize("move", ["start-first", "stop-first"])

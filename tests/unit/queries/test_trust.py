@@ -15,7 +15,7 @@ from trimtab.queries import trust
 from trimtab.simulation.reading import read_scenario
 from trimtab_services.api.explain.answer import explain
 from trimtab_services.api.explain.case import Case
-from trimtab_services.api.plan.planning import make_plan, records_of
+from trimtab_services.api.plan.planning import make_plan
 from trimtab_services.api.plan.snapshot import take_snapshot
 from trimtab_services.cli.commands.why import in_words
 from trimtab_services.cli.simulate.run import Simulation
@@ -75,9 +75,7 @@ def test_a_plan_and_a_snapshot_wait_as_the_cluster_does(limited, work, said):
     world = fleet(n1=limited)
     document = spec(**{name: value for name, value in work.items() if name != "confined"})
     apply = partial(versions.apply_workload, spec=document, confined="confined" in work)
-    [planned] = make_plan(world.settings, records_of(world.view), world.now, lambda d: [apply(d)])[
-        "documents"
-    ]
+    [planned] = make_plan(world.settings, world.view.records(), world.now, lambda d: [apply(d)])["documents"]
     assert not planned["placements"] and said in planned["problems"][0]
 
     world.apply(**work)

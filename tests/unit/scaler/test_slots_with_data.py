@@ -11,7 +11,7 @@ from trimtab.changes.volumes import delete_volume, volumes_deleted
 from trimtab.model.records import Roster
 from trimtab.simulation.world import World, obey
 from trimtab_services.api.audit.totals import audit
-from trimtab_services.api.plan.planning import make_plan, records_of
+from trimtab_services.api.plan.planning import make_plan
 
 VOLUME = {"volumes": {"data": {"at": "data"}}}
 KINDS = {
@@ -168,5 +168,5 @@ def test_a_plan_names_the_slots_that_leave(change, said):
     def apply(draft):
         return [versions.apply_workload(draft, spec(**change, **VOLUME))]
 
-    (document,) = make_plan(world.settings, records_of(world.view), world.now, apply)["documents"]
+    (document,) = make_plan(world.settings, world.view.records(), world.now, apply)["documents"]
     assert document["steps"] == [said]
