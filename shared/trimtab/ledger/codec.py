@@ -15,6 +15,7 @@ from ..model.actors import ActorKind
 from ..model.messages import OperationEvent, Position
 from ..model.reasons import Reason
 from ..model.records import AcmeAccount, Allocation, Certificate, Pool, Record, Secret, replace
+from .columns import Columns, from_columns, to_columns
 from .migration import migrated
 from .sharing import share_values
 from .transaction import Entry, Note, NoteOf, Transaction
@@ -22,10 +23,12 @@ from .view import RECORD_TYPES
 
 # Leaves room for the envelope within the 256 KiB that an event may have.
 _EVENT_RECORD_BYTES = 224 * 1024
-# A larger entry holds many like records, and shrinks to about a tenth. Zlib's output never begins with `{`.
+# A larger entry holds many like values, and is compressed. Zlib's output never begins with `{`.
 _PLAIN_ENTRY_BYTES = 8 * 1024
 _ANNOUNCED_BYTES = 512 * 1024
 _DELETED = Raw(b"null")
+# Stands for the next row of the entry's columns, which it has if it puts so many allocations.
+_IN_COLUMNS, _FEWEST_ROWS = Raw(b"0"), 8
 _SEALED = tuple(f"{kind.TYPE}/" for kind in (Secret, Certificate, AcmeAccount))
 _POOL = f"{Pool.TYPE}/"
 _POOLS_OWN = ("commands", "options")
@@ -39,6 +42,7 @@ class _StoredEntry(Struct):
     notes: list[NoteOf[Raw]]
     actor: str | None = None
     actor_kind: ActorKind | None = None
+    columns: Raw = _DELETED
 
 
 class _Change(Struct):
@@ -88,6 +92,7 @@ encode = Encoder(enc_hook=_to_plain).encode
 # Like all that reads here, it raises ValueError.
 load_event = Decoder(Event).decode
 _load_entry = Decoder(_StoredEntry).decode
+_load_columns = Decoder(Columns | None, strict=False).decode
 _load_position = Decoder(Position).decode
 _DECODERS: dict[str, Decoder[Any]] = {
     kind.TYPE: Decoder(kind | None, strict=False, dec_hook=_to_document) for kind in RECORD_TYPES
@@ -110,38 +115,66 @@ def _description(note: NoteOf[Any]) -> dict[str, Any]:
     return {name: getattr(note, name) for name in _NOTE_FIELDS}
 
 
-def _encoded(note: Note) -> NoteOf[Raw]:
-    records = {key: Raw(encode(record)) if record else _DELETED for key, record in note.records.items()}
+def _with(note: NoteOf[Any], records: dict[str, Raw]) -> NoteOf[Raw]:
     return NoteOf(*astuple(note)[:-1], records)  # type: ignore[call-arg]
+
+
+def _encoded(note: Note) -> NoteOf[Raw]:
+    return _with(note, {key: Raw(encode(each)) if each else _DELETED for key, each in note.records.items()})
 
 
 def dump_entry(transaction: Transaction | Entry) -> tuple[bytes, dict[str, bytes]]:
     """The log's entry, and each record that it changes; a deleted one is empty."""
-    notes = [_encoded(note) for note in transaction.notes]
-    stored = {
-        key: b"" if raw is _DELETED else bytes(raw) for note in notes for key, raw in note.records.items()
-    }
+    notes = list(transaction.notes)
+    changed = {key: record for note in notes for key, record in note.records.items()}
+    stored = {key: encode(record) if record else b"" for key, record in changed.items()}
+    rows = {key: record for key, record in changed.items() if type(record) is Allocation}
+    if len(rows) < _FEWEST_ROWS:
+        rows = {}
+    described = [
+        _with(
+            note, {key: _IN_COLUMNS if key in rows else Raw(stored[key] or b"null") for key in note.records}
+        )
+        for note in notes
+    ]
+    columns = Raw(encode(to_columns(list(rows.values())))) if rows else _DELETED
     who = transaction.actor, transaction.actor_kind
-    entry = encode(_StoredEntry(transaction.id, transaction.service, transaction.time, notes, *who))
+    entry = encode(
+        _StoredEntry(transaction.id, transaction.service, transaction.time, described, *who, columns)
+    )
     return (zlib.compress(entry, 1) if len(entry) > _PLAIN_ENTRY_BYTES else entry), stored
 
 
 class _StoredNotes:
     """Decoded only when they are read: many an entry is fetched just to be published, or is already known."""
 
-    def __init__(self, described: list[NoteOf[Raw]]) -> None:
-        self.described = described
+    def __init__(self, entry: _StoredEntry) -> None:
+        self._entry = entry
+
+    def _rows(self) -> Iterator[Allocation]:
+        columns = _load_columns(self._entry.columns)
+        return iter(from_columns(columns) if columns else ())
 
     def __iter__(self) -> Iterator[Note]:
-        notes, passing = [], dict[Any, Any]()
-        for note in self.described:
-            records = {
-                key: record
-                for key, raw in note.records.items()
-                if (record := load_record(key, raw, passing)) or key.partition("/")[0] in _DECODERS
-            }
+        notes, rows, passing = [], self._rows(), dict[Any, Any]()
+        for note in self._entry.notes:
+            records: dict[str, Record | None] = {}
+            for key, raw in note.records.items():
+                if raw == _IN_COLUMNS:
+                    records[key] = next(rows)
+                elif key.partition("/")[0] in _DECODERS:
+                    records[key] = load_record(key, raw, passing)
             notes.append(Note(*astuple(note)[:-1], records))  # type: ignore[call-arg]
         return iter(notes)
+
+    def encoded(self) -> list[NoteOf[Raw]]:
+        rows = self._rows()
+        return [
+            _with(
+                note, {k: Raw(encode(next(rows))) if r == _IN_COLUMNS else r for k, r in note.records.items()}
+            )
+            for note in self._entry.notes
+        ]
 
 
 def load_entry(position: Position, stored: bytes) -> Entry:
@@ -154,7 +187,7 @@ def load_entry(position: Position, stored: bytes) -> Entry:
         entry.id,
         entry.service,
         entry.time,
-        _StoredNotes(entry.notes),
+        _StoredNotes(entry),
         entry.actor,
         entry.actor_kind,
     )
@@ -192,7 +225,7 @@ def _in_parts(records: dict[str, Raw], for_admin: bool) -> Iterator[list[_Change
 
 
 def events_of(entry: Entry, *, for_admin: bool = False) -> list[Event]:
-    notes = entry.notes.described if isinstance(entry.notes, _StoredNotes) else map(_encoded, entry.notes)
+    notes = entry.notes.encoded() if isinstance(entry.notes, _StoredNotes) else map(_encoded, entry.notes)
     parts = [(note, records) for note in notes for records in _in_parts(note.records, for_admin)]
     return [
         Event(

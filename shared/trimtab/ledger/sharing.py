@@ -1,5 +1,6 @@
 """Decoding gives every record its own copy of each value. Like allocations hold one copy between them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import force_setattr
@@ -10,6 +11,8 @@ from ..model.records import Allocation
 _MOST_NAMES = 2**15
 _names: dict[Any, Any] = {}
 _NO_PORTS: dict[str, int] = {}
+_NAMES = frozenset({"tenant", "workload", "uid", "slot", "digest", "code", "node", "address"})
+_PASSING = frozenset({"trace", "reason", "placed_because", "created_at", "started_at", "healthy_since"})
 
 
 def share_values(a: Allocation, passing: dict[Any, Any]) -> None:
@@ -36,3 +39,12 @@ def share_values(a: Allocation, passing: dict[Any, Any]) -> None:
         put(a, "healthy_since", value(a.healthy_since, a.healthy_since))
     if not a.ports:
         put(a, "ports", _NO_PORTS)
+
+
+def share_column(field: str, values: list[Any], passing: dict[Any, Any]) -> Iterable[Any]:
+    """The same for one field of many."""
+    if field == "resources":
+        return [_names.setdefault((*each.items(),), each) for each in values]
+    if field in _NAMES or field in _PASSING:
+        return map((_names if field in _NAMES else passing).setdefault, values, values)
+    return values
