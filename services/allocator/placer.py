@@ -8,7 +8,7 @@ from functools import cached_property
 from trimtab.changes.policy import Agenda
 from trimtab.changes.room import MovesFirst
 from trimtab.changes.volumes import pin
-from trimtab.ledger.draft import Draft
+from trimtab.ledger.draft import BATCH_RECORDS, SEPARATE_NOTES, Draft, of_many
 from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import Allocation, Slot, Workload, replace
 from trimtab.model.settings import Settings
@@ -16,17 +16,17 @@ from trimtab.model.units import format_duration
 from trimtab.placement.fit import Fit, Need, booked_on
 from trimtab.placement.fleet import Fleet
 from trimtab.placement.rank import Choice, choose, choose_several
-from trimtab.queries.shares import Turns
+from trimtab.queries.shares import TenantTotals, Turns
 from trimtab.queries.slots import failures_of
 from trimtab.queries.volumes import pinned_to
-from trimtab.queries.waiting import held_back, occupied_slots
+from trimtab.queries.waiting import held_back, occupied_slots, slots_apart
 
 from . import claims, gangs, new_nodes, offers
 from .claims import ROOM_FREED, pool_will_grow
 from .returns import kept_for_return
 
 _FIGURES = re.compile(r"[\d.]+")
-_LONGEST_STREAK = 500
+_EFFORT_OF_RANKING = 10
 
 
 @dataclass(slots=True)
@@ -54,6 +54,12 @@ class Placer:
         self._gangs_tried: set[str] = set()
         # Whether a replica was kept off a new node until its system replicas exist.
         self.deferred = False
+        # The workloads whose one waiting record suits no node, however empty.
+        self.unsuited: set[str] = set()
+        # Whether several tenants are taking turns.
+        self.contested = False
+        # What it has done so far, where 1 is the booking of one replica among many.
+        self.effort = 0
 
     @cached_property
     def _not_yet_open(self) -> list[str]:
@@ -116,6 +122,8 @@ class Placer:
         if not allocation.canary and not view.emergency and self._make_room(fit, allocation, refusal):
             return True
         self._refusals[like] = refusal
+        if view.waiting_of.count(workload.workload_id) == 1 and not fit.eligible().any():
+            self.unsuited.add(workload.workload_id)
         self._say_why(allocation, refusal, exactly=True, refused=True)
         return False
 
@@ -134,27 +142,60 @@ class Placer:
         if allocation.claims or allocation.credit or view.slot_of(allocation) or self._not_yet_open:
             return False
         fleet, streak = view.derived(Fleet), self._streak
+        most = min(view.waiting_of.count(workload.workload_id) + allocation.more_slots, BATCH_RECORDS)
         if (streak.like, streak.fleet_updates) != (like, fleet.updates):
-            # Tenants may be taking turns, and then a ranking would serve only once.
-            streak.like, streak.choices, most = like, deque(), 1
-        else:
-            most = min(view.waiting_of.count(workload.workload_id), _LONGEST_STREAK)
+            # While tenants take turns, a ranking would serve only once.
+            streak.like, streak.choices, most = like, deque(), 1 if self.contested else most
         if not streak.choices:
             streak.fit = self._fit(workload, allocation, None)
             streak.choices.extend(choose_several(streak.fit, self._settings, most))
         if not streak.choices or streak.fit is None or (view.tenants and streak.fit.over_limit_now()):
             return False
-        self._write(workload, allocation, streak.choices.popleft())
+        if (count := self._placeable_together(workload, allocation, streak.choices)) > SEPARATE_NOTES:
+            self._write_together(workload, allocation, [streak.choices.popleft() for _ in range(count)])
+        else:
+            self._write(workload, allocation, streak.choices.popleft())
         streak.fleet_updates = fleet.updates
         return True
 
-    def _write(self, workload: Workload, allocation: Allocation, choice: Choice) -> None:
+    def _placeable_together(self, workload: Workload, allocation: Allocation, choices: deque[Choice]) -> int:
+        """How many of those that it stands for can be booked with no look at the view in between."""
+        view, count = self._draft.view, min(1 + allocation.more_slots, len(choices))
+        if count <= SEPARATE_NOTES or self.contested or view.spec_of(allocation).volumes:
+            return 1
+        if view.tenants and view.derived(TenantTotals).limits(workload.tenant):
+            return 1
+        # Nodes at one address share their ports.
+        if view.spec_of(allocation).ports and len({view.nodes[c.node].address for c in choices}) < len(
+            choices
+        ):
+            return 1
+        apart, first = slots_apart(view, workload), int(allocation.slot)
+        return next((n for n in range(count) if str(first + n) in apart), count) if apart else count
+
+    def _write_together(self, workload: Workload, allocation: Allocation, choices: list[Choice]) -> None:
+        draft, spec, first = self._draft, self._draft.view.spec_of(allocation), choices[0].reason
+        placed = [
+            booked_on(draft, allocation.after(number), spec, choice.node, "starting", choice.reason)
+            for number, choice in enumerate(choices)
+        ]
+        self._rely_on_slots(workload, *placed)
+        reason = Reason.of(first.code, of_many(len(placed), first))
+        draft.write("place", "done", reason, *placed, cause=allocation.trace)
+        draft.leave_waiting(allocation, len(placed), allocation.trace)
+        self.effort += len(placed)
+
+    def _rely_on_slots(self, workload: Workload, *allocations: Allocation) -> None:
         draft = self._draft
         draft.rely_on(workload)
-        spec = draft.view.spec_of(allocation)
-        if spec.runs_to_completion:
+        if draft.view.spec_of(allocations[0]).runs_to_completion:
             # A node may be returning just now with word that the slot has completed.
-            draft.rely_on_keys([f"{Slot.TYPE}/{allocation.uid}/{allocation.slot}"])
+            draft.rely_on_keys(f"{Slot.TYPE}/{each.uid}/{each.slot}" for each in allocations)
+
+    def _write(self, workload: Workload, allocation: Allocation, choice: Choice) -> None:
+        draft, spec = self._draft, self._draft.view.spec_of(allocation)
+        self._rely_on_slots(workload, allocation)
+        self.effort += 2
         reason, lost_on = choice.reason, allocation.lost_on
         if lost_on:
             reason = Why.placed_for_lost(node=choice.node, lost_on=lost_on, why=reason)
@@ -165,6 +206,7 @@ class Placer:
         )
 
     def _fit(self, workload: Workload, allocation: Allocation, only: str | None) -> Fit:
+        self.effort += _EFFORT_OF_RANKING
         view = self._draft.view
         return Fit(view, Need(workload, view.version_of(allocation), only=only, waiting=allocation))
 

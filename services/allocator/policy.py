@@ -43,8 +43,8 @@ from .claims import ROOM_FREED
 from .offers import Offering
 from .placer import Placer
 
-# A longer pass would keep its first decisions from the ledger, and the service from renewing its lease.
-_TURNS_IN_A_PASS = 2000
+# In the placer's units. A longer pass would keep its first decisions from the ledger, and newcomers waiting.
+_EFFORT_IN_A_PASS = 1500
 
 
 class Allocator(Policy):
@@ -54,6 +54,8 @@ class Allocator(Policy):
         super().__init__(settings)
         # Workloads with a replica that must wait for its predecessor to be gone.
         self._in_line: set[str] = set()
+        # Those that no node would take even if it were empty, so that a replica's end is nothing to them.
+        self._unsuited: set[str] = set()
         self._deferred = False
         self._turns, self._offering = Turns(), Offering(settings.allocator, self.agenda)
         # Those for which moves were making room at the last pass.
@@ -89,12 +91,15 @@ class Allocator(Policy):
                 or len(view.offers) < offered
                 # A group's members may be any of them.
                 or any(isinstance(record, Volume) and record.group for record in news.records)
-                or any(_may_free_room(view, record) for record in news.records)
+                or any(_may_free_room(view, r) for r in news.records if not isinstance(r, Allocation))
             ):
                 ids |= view.waiting_of.groups.keys() | self._in_line
+            elif any(_may_free_room(view, r) for r in news.records if isinstance(r, Allocation)):
+                ids |= (view.waiting_of.groups.keys() - self._unsuited) | self._in_line
             ids |= start_order.starting_after(view, view.waiting_of.groups, ids)
         for workload_id in sorted(ids & self._in_line):
             self._start_reserved(draft, workload_id)
+        self._unsuited -= ids
         waiting = [view.workloads[id] for id in ids if id in view.waiting_of.groups and id in view.workloads]
         self._take_turns(draft, sorted(waiting, key=lambda workload: _turn(view, workload)))
 
@@ -114,20 +119,23 @@ class Allocator(Policy):
                     placer.place_as_meant(workload, allocation)
                 draft.cut_if_large()
         queues = {tenant: _queue(view, own) for tenant, own in by_tenant.items()}
-        tenants, turns = queues.keys() | self._offering.tenants(view), 0
-        while tenants and turns < _TURNS_IN_A_PASS:
+        tenants, uncounted = queues.keys() | self._offering.tenants(view), placer.effort
+        while tenants and placer.effort - uncounted < _EFFORT_IN_A_PASS:
+            placer.contested = len(tenants) > 1
             tenant = (
                 min(tenants, key=partial(self._turns.rank, view)) if len(tenants) > 1 else next(iter(tenants))
             )
             served = False
             for workload, allocation in queues.get(tenant, ()):
+                before = placer.effort
                 served = not placer.must_let_system_replicas_in(allocation) and placer.place(
                     workload, allocation
                 )
                 draft.cut_if_large()
                 if served:
-                    turns += 1
                     break
+                # Refusals end no pass, or the next would begin with the same ones.
+                uncounted += placer.effort - before
             if served or self._offering.take_turn(draft, tenant):
                 self._turns.granted(tenant)
             else:
@@ -136,6 +144,7 @@ class Allocator(Policy):
         if tenants:
             self.agenda.add(ROOM_FREED, draft.now)
         self._deferred = placer.deferred
+        self._unsuited |= placer.unsuited
 
     def _start_reserved(self, draft: Draft, workload_id: str) -> None:
         """Starts the second half of stop-first moves: a booked destination whose original has gone."""
@@ -192,8 +201,20 @@ def _in_order(workload: Workload, waiting: Iterable[Allocation]) -> list[Allocat
 
 def _queue(view: View, workloads: list[Workload]) -> Iterator[tuple[Workload, Allocation]]:
     for workload in workloads:
-        for allocation in _in_order(workload, view.waiting_of[workload.workload_id]):
-            yield workload, allocation
+        for first in _in_order(workload, view.waiting_of[workload.workload_id]):
+            allocation: Allocation | None = first
+            while allocation:
+                yield workload, allocation
+                allocation = _left_waiting(view, allocation)
+
+
+def _left_waiting(view: View, allocation: Allocation) -> Allocation | None:
+    """The record for the rest of those that it stood for, if some have just been served."""
+    for count in range(1, allocation.more_slots + 1):
+        rest = view.allocations.get(allocation.id_after(count))
+        if not (rest and rest.node):
+            return rest
+    return None
 
 
 def _nodes_to_review(view: View, news: News) -> set[str]:

@@ -3,8 +3,8 @@
 from trimtab.changes.policy import News, Policy
 from trimtab.changes.room import RoomMoves
 from trimtab.ledger.draft import Draft
-from trimtab.model.records import Allocation, Booking, Flag, Node, OfWorkload, Operation, Record, Transfer
 from trimtab.ledger.interest import CREDENTIALS, Interest
+from trimtab.model.records import Allocation, Booking, Flag, Node, OfWorkload, Operation, Record, Transfer
 from trimtab.model.settings import Settings
 from trimtab.queries.start_order import starting_after
 

@@ -17,6 +17,7 @@ from trimtab.model.records import (
 )
 from trimtab.model.settings import Settings
 from trimtab.queries import start_order
+from trimtab.queries.shares import in_turns
 
 from . import rollout
 from .autoscale import Autoscaler, wake_up
@@ -34,7 +35,8 @@ _AUTOSCALE_EVERY_S = 1.0
 # One look at a rollout takes in the reports of all the edges.
 _JUDGED_AFTER_S = 0.2
 _SWEPT_AT_ONCE = 2000
-_TRANSACTIONS_IN_A_PASS = 20
+# A pass ends at either, so that news waits for little. A replica counts as 1.
+_TRANSACTIONS_IN_A_PASS, _EFFORT_IN_A_PASS, _EFFORT_OF_A_WORKLOAD = 8, 20_000, 100
 
 
 class Scaler(Policy):
@@ -96,8 +98,11 @@ class Scaler(Policy):
             changed = {record.workload_id for record in news.records if isinstance(record, OfWorkload)}
             causes = dict.fromkeys(start_order.starting_after(view, self._outdated, changed), "") | causes
         causes, self._put_off = self._put_off | causes, {}
-        for workload_id in sorted(causes):
-            if len(draft.transactions) < _TRANSACTIONS_IN_A_PASS:
+        effort = 0
+        for workload_id in in_turns(causes):
+            if effort < _EFFORT_IN_A_PASS and len(draft.transactions) < _TRANSACTIONS_IN_A_PASS:
+                known = view.workloads.get(workload_id)
+                effort += _EFFORT_OF_A_WORKLOAD + (known.replicas if known else 0)
                 self._converge(draft, workload_id, causes[workload_id])
                 draft.cut_if_large()
             else:

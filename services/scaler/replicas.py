@@ -2,15 +2,17 @@
 
 from trimtab.changes import lifecycle
 from trimtab.changes.policy import Agenda
-from trimtab.ledger.draft import Draft
+from trimtab.ledger.draft import Draft, of_many
 from trimtab.ledger.view import View
-from trimtab.model.reasons import Why
+from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import Allocation, Slot, Workload, replace
 from trimtab.queries import trust
 from trimtab.queries.bookings import resources_for
 from trimtab.queries.numbering import data_has_gaps
 from trimtab.queries.rollouts import version_for_new
 from trimtab.queries.up_to_date import takes_checks_in_place
+
+from .backlog import Backlog, slots_after
 
 # A slot that has been healthy for this long starts its back-off from the beginning again.
 _FORGIVEN_AFTER_S = 60.0
@@ -39,11 +41,15 @@ def converge(draft: Draft, workload: Workload, slots: list[str], agenda: Agenda,
     view = draft.view
     wanted = set(slots) - {s.slot for s in view.slots_of[workload.workload_id] if _is_over(s, workload)}
     served: dict[str, Allocation] = {}
+    backlog = Backlog(view, workload)
     for allocation in [a for a in view.live_of[workload.workload_id] if a.wanted]:
         if allocation.slot not in wanted:
             draft.rely_on(workload)
             lifecycle.stop(draft, allocation, Why.slot_not_wanted(slot=allocation.slot), workload.trace)
         else:
+            if allocation.more_slots:
+                allocation = backlog.trimmed(draft, allocation, wanted)
+                served |= dict.fromkeys(slots_after(allocation), allocation)
             # A replacement counts: if its original has gone, the evictor hands it the slot.
             if allocation.holds_slot or not (allocation.slot in served or allocation.canary):
                 served[allocation.slot] = allocation
@@ -53,8 +59,8 @@ def converge(draft: Draft, workload: Workload, slots: list[str], agenda: Agenda,
     # A gang's next members are made once the last of this one has gone.
     missing = [] if workload.workload_id in view.gangs else missing
     last_stays = _last_stays(view, workload) if missing else {}
-    for slot in missing:
-        _fill(draft, workload, slot, last_stays.get(slot), cause)
+    for slot, more in backlog.in_rows(missing, last_stays):
+        _fill(draft, workload, slot, more, last_stays.get(slot), cause)
         draft.cut_if_large()
     _forget(draft, workload, wanted, served, agenda, cause)
 
@@ -100,7 +106,9 @@ def _last_stays(view: View, workload: Workload) -> dict[str, Allocation]:
     return {a.slot: a for a in sorted(ended, key=lambda a: (a.created_at, a.id)) if a.uid == workload.uid}
 
 
-def _fill(draft: Draft, workload: Workload, slot: str, last: Allocation | None, cause: str) -> None:
+def _fill(
+    draft: Draft, workload: Workload, slot: str, more: int, last: Allocation | None, cause: str
+) -> None:
     if last and (last.finished_at or draft.now) >= workload.updated_at:
         reason, cause = Why.after_earlier_replica(id=last.id, state=last.state, why=last.reason), last.trace
     else:
@@ -110,7 +118,9 @@ def _fill(draft: Draft, workload: Workload, slot: str, last: Allocation | None, 
     new = lifecycle.new_allocation(draft, workload, slot, reason, version_for_new(draft.view, workload))
     if last and last.state == "lost":
         new = replace(new, lost_on=last.node)
-    draft.write("create", "done", reason, replace(new, crashes=last.crashes if last else None), cause=cause)
+    new = replace(new, crashes=last.crashes if last else None, more_slots=more)
+    said = Reason.of(reason.code, of_many(1 + more, reason)) if more else reason
+    draft.write("create", "done", said, new, cause=cause)
 
 
 def _bring_up_to_date(draft: Draft, workload: Workload, allocation: Allocation) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from trimtab.changes import intents, machines, tenants, versions
 from trimtab.changes.policy import Reading
 from trimtab.model.messages import NodeStats, TaskStatus, Usage
+from trimtab.model.records.allocations import each_replica
 from trimtab.model.settings import build_settings
 from trimtab.model.spec.pool import PoolSpec
 from trimtab.model.spec.tenant import TenantSpec
@@ -87,7 +88,9 @@ class Sandbox(World):
         return workload_status(self.view, self.workload(name), self.now)
 
     def live(self, name="web"):
-        return sorted(self.view.live_of[_id(name)], key=lambda a: (len(a.slot), a.slot, a.created_at))
+        return sorted(
+            each_replica(self.view.live_of[_id(name)]), key=lambda a: (len(a.slot), a.slot, a.created_at)
+        )
 
     def homes(self, name="web"):
         return Counter(a.node for a in self.live(name))

@@ -117,7 +117,9 @@ async def fleet(
     replicas = Counter({key: sum(row[key] for row in rows) for key in ("healthy", "pending")})
     for run in (run for group in view.running_runs_of.groups.values() for run in group.values()):
         for replica in view.live_of[run.job_id] if caller.sees(run.tenant) else ():
-            replicas.update(healthy=int(replica.healthy), pending=int(replica.state == "pending"))
+            replicas.update(
+                healthy=int(replica.healthy), pending=(replica.state == "pending") + replica.more_slots
+            )
     return answer(
         {
             "resource": resource,

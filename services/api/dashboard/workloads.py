@@ -14,6 +14,7 @@ from trimtab.model.api.listings import WorkloadRow
 from trimtab.model.errors import BadInput, Conflict, NotFound
 from trimtab.model.names import natural_order, within
 from trimtab.model.records import Allocation, SetAside, Volume, Workload
+from trimtab.model.records.allocations import each_replica
 from trimtab.queries.lookup import find_node
 from trimtab.queries.rollouts import awaits_promotion, canary_health
 from trimtab.queries.runs import allocations_of_run
@@ -147,7 +148,7 @@ async def replicas(
         raise BadInput("name a workload, a node or a run")
     chosen = [
         a
-        for a in found
+        for a in each_replica(found)
         if caller.sees(a.tenant)
         and (not started or a.dir or a.dir_removed)
         and (not q or matches(q, a.id, f"{a.applied_id}[{a.slot}]", a.run, a.node, a.state))

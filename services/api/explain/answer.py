@@ -7,6 +7,7 @@ from trimtab.model.actors import in_words
 from trimtab.model.api.explanations import Explanation, Finding, Happening, Kind, Level
 from trimtab.model.errors import BadInput, NotFound, suggestion
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload
+from trimtab.model.records.allocations import each_replica
 from trimtab.queries.bookings import applied_for
 from trimtab.queries.lookup import find_allocation, find_node, find_operation, find_run, find_workload
 from trimtab.queries.runs import allocations_of_run, turn_of
@@ -124,7 +125,7 @@ def _of_replicas(
 
 def _workload(case: Case, workload: Workload) -> Explanation:
     view, workload_id, name = case.view, workload.workload_id, name_of(workload)
-    live = [a for a in view.live_of[workload_id] if a.uid == workload.uid]
+    live = [a for a in each_replica(view.live_of[workload_id]) if a.uid == workload.uid]
     operations = _operations_of(case, workload, workload.created_at)
     status = workload_status(view, workload, case.now)
     found = [
@@ -177,14 +178,14 @@ def _of_waiting_run(case: Case, workload: Workload) -> Iterator[Finding]:
     stuck = (run for run in view.running_runs_of[workload.workload_id] if view.waiting_of.count(run.job_id))
     if (run := min(stuck, key=turn_of, default=None)) and (own := view.workloads.get(run.job_id)):
         whose = "its release step" if run.trigger == "release" else f"run {run.id}"
-        for each in of_waiting(case, own, list(view.waiting_of[run.job_id])):
+        for each in of_waiting(case, own, each_replica(view.waiting_of[run.job_id])):
             yield each | {"title": f"{whose}: {each['title']}"}
 
 
 def _run(case: Case, run: Run) -> Explanation:
     view, own = case.view, case.view.workloads.get(run.job_id)
     live, operations = (
-        list(view.live_of[run.job_id]),
+        list(each_replica(view.live_of[run.job_id])),
         [o for o in view.operations.values() if o.run == run.id],
     )
     if run.finished:

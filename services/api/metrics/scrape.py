@@ -10,6 +10,7 @@ from trimtab.ledger.charges import quota_used
 from trimtab.ledger.view import View
 from trimtab.model.names import lineage
 from trimtab.model.records import Node, NodeState, OperationKind, Workload
+from trimtab.model.records.allocations import count_replicas
 from trimtab.model.spec.tenant import TenantSpec
 from trimtab.model.units import from_units, to_units
 from trimtab.placement import pool_status
@@ -166,7 +167,7 @@ class Scrape:
 
         runs = [run for run in self._view.running_runs_of[workload.workload_id] if run.uid == workload.uid]
         owners = {workload.workload_id: workload.uid} | {run.job_id: run.id for run in runs}
-        self._waiting[workload.tenant] += sum(map(self._view.waiting_of.count, owners))
+        self._waiting[workload.tenant] += sum(count_replicas(self._view.waiting_of[name]) for name in owners)
         booked, used = Counter[str](), {"cpu": 0.0, "memory": 0.0, "disk": 0.0}
         for allocation in (
             a for name, uid in owners.items() for a in self._view.live_of[name] if a.uid == uid

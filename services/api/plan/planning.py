@@ -12,6 +12,7 @@ from trimtab.model.api.versions import FieldChange
 from trimtab.model.names import lineage, natural_order
 from trimtab.model.reasons import Why
 from trimtab.model.records import Operation, Pool, Record, Tenant, Workload
+from trimtab.model.records.allocations import each_replica
 from trimtab.model.settings import Settings
 from trimtab.model.storage import RESTIC, RSYNC
 from trimtab.placement.fit import Fit, Need
@@ -200,7 +201,7 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
     if back := world.rolled_back.get(subject.workload_id):
         rollback = view.versions[f"{back.uid}/{back.version}"].reason
         return [str(Why.rollback_foreseen(version=back.version - 1, rollback=rollback))]
-    reasons = Counter(a.reason for a in view.waiting_of[subject.workload_id])
+    reasons = Counter(a.reason for a in each_replica(view.waiting_of[subject.workload_id]))
     reasons.update(o.progress for o in view.open_of[subject.workload_id] if o.state == "requested")
     workload = view.workloads[subject.workload_id]
     if workload.rollout and workload.rollout_phase == "failed":

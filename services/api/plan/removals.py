@@ -4,6 +4,7 @@ from trimtab.changes.ownership import Ownable
 from trimtab.ledger.view import View
 from trimtab.model.api.plans import PlannedDocument
 from trimtab.model.records import Pool, Tenant, Workload
+from trimtab.model.records.allocations import count_replicas
 
 
 def planned_removal(view: View, record: Ownable, caution: str | None) -> PlannedDocument:
@@ -36,7 +37,7 @@ def _steps(view: View, record: Ownable) -> list[str]:
     else:
         name = record.workload_id
         counts = {
-            "stop {} replica{}": sum(a.wanted for a in view.live_of[name]),
+            "stop {} replica{}": count_replicas(a for a in view.live_of[name] if a.wanted),
             "cancel {} run{}": view.queued_runs_of.count(name) + view.running_runs_of.count(name),
             "keep the data of {} slot{}": view.volumes_of.count(name),
         }

@@ -7,6 +7,7 @@ from trimtab.ledger.view import View
 from trimtab.model.messages import ROOT_FILES
 from trimtab.model.names import first_few, natural_order
 from trimtab.model.records import Allocation, Pool, Tenant, Workload
+from trimtab.model.records.allocations import each_replica
 from trimtab.model.spec.image_volumes import is_image_volume
 from trimtab.model.units import format_amount, format_duration, from_units
 from trimtab.placement.pool_status import pool_status
@@ -60,7 +61,7 @@ def _gate(view: View, workload: Workload) -> Iterator[str]:
 
 
 def _on_demand(view: View, old: Workload | None, new: Workload) -> tuple[list[str], int]:
-    own = sum(a.holds_slot and a.uid == new.uid for a in view.live_of[new.workload_id])
+    own = sum(a.holds_slot and a.uid == new.uid for a in each_replica(view.live_of[new.workload_id]))
     steps = [f"stop {_count(own, 'replica')}, as it now runs only on demand"] if own else []
     if not old:
         steps.append("store it, and start nothing now")
@@ -105,7 +106,7 @@ def notes_on(view: View, workload: Workload, now: float) -> list[str]:
 
 def _replica_steps(view: View, old: Workload | None, new: Workload) -> tuple[list[str], int]:
     spec = new.spec
-    holders = [a for a in view.live_of[new.workload_id] if a.holds_slot and a.uid == new.uid]
+    holders = [a for a in each_replica(view.live_of[new.workload_id]) if a.holds_slot and a.uid == new.uid]
     outdated = {a.slot for a in holders if a.node and not new.is_current(a) and not spec.runs_to_completion}
     size = size_for_now(old) if old and not old.spec.on_demand else 0
     named = system_slots(view, new) if spec.on_every_node else spec.slots
@@ -160,7 +161,7 @@ def _runs(view: View, old: Workload, new: Workload) -> tuple[list[str], int]:
     if not changed:
         return [], 0
     done = {s.slot for s in view.slots_of[new.workload_id] if s.uid == new.uid and s.outcome == "complete"}
-    live = [a for a in view.live_of[new.workload_id] if a.uid == new.uid and a.holds_slot]
+    live = [a for a in each_replica(view.live_of[new.workload_id]) if a.uid == new.uid and a.holds_slot]
     running = {a.slot for a in live if a.node and not new.has_template_of(a)} & changed
     runs = changed - done - ({a.slot for a in live if a.node} - running)
     steps = [f"let {_count(len(running), 'running slot')} finish first"] if running else []

@@ -11,6 +11,7 @@ from trimtab.model.api.listings import AllocationRow, NodeRow, OperationRow, Rou
 from trimtab.model.errors import BadInput, NotFound, suggestion
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Operation, Workload
+from trimtab.model.records.allocations import each_replica
 from trimtab.model.records.base import is_of_a_run
 from trimtab.queries.lookup import find_allocation, find_node, find_operation, run_meant
 from trimtab.queries.runs import allocations_of_run
@@ -108,6 +109,10 @@ def _unknown(view: View, caller: Caller, name: str, kinds: str) -> NotFound:
 
 
 def allocations_named(view: View, caller: Caller, name: str | None, finished: bool) -> list[Allocation]:
+    return list(each_replica(_records_named(view, caller, name, finished)))
+
+
+def _records_named(view: View, caller: Caller, name: str | None, finished: bool) -> list[Allocation]:
     if name is None:
         return [allocation for allocation in view.allocations.values() if finished or not allocation.finished]
     if workload_id := workload_id_of(view, caller, name):

@@ -11,6 +11,7 @@ from trimtab.ledger.view import View
 from trimtab.model.api.listings import RemovedTenant, TenantRow
 from trimtab.model.errors import Denied, NotFound, suggestion
 from trimtab.model.names import lineage, within
+from trimtab.model.records.allocations import count_replicas
 from trimtab.model.spec.tenant import TenantSpec
 from trimtab.model.units import from_units
 from trimtab.queries.shares import TenantTotals
@@ -67,7 +68,7 @@ async def list_tenants(cluster: TheCluster, caller: TheCaller, name: str | None 
     waiting = Counter[str]()
     for workload_id in view.waiting_of.groups:
         levels = lineage(workload_id.rpartition("/")[0])
-        waiting.update(dict.fromkeys(levels, view.waiting_of.count(workload_id)))
+        waiting.update(dict.fromkeys(levels, count_replicas(view.waiting_of[workload_id])))
     return [_row(view, each, waiting[each], seen) for each in _in_tree_order(names)]
 
 

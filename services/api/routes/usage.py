@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 
 from trimtab.model.api.usage import UsageHistory, UsageKind
 from trimtab.model.errors import BadInput, NotFound, suggestion
+from trimtab.model.records.allocations import each_replica
 from trimtab.usage.reading import UsageReader
 
 from ..cluster import Cluster, TheCluster
@@ -42,7 +43,7 @@ async def read_usage(
     usage = await reader.usage(kind, name, slot, since, until, now)
     # The directory forgets names sooner than the frames do, if they are very many.
     if slot and slot not in usage["slots"] and all(used is None for used in usage["series"]["cpu"]):
-        known = {*usage["slots"], *(each.slot for each in cluster.view.live_of[name])}
+        known = {*usage["slots"], *(each.slot for each in each_replica(cluster.view.live_of[name]))}
         if slot not in known and all(mark["slot"] != slot for mark in usage["marks"]):
             raise NotFound(f"{name} has no slot {slot!r}{suggestion(slot, known)}")
     return usage

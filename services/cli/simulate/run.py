@@ -362,6 +362,7 @@ def _already_running(draft: Draft, entry: Running, workload_id: str) -> None:
     if not workload.spec.on_every_node and not _could_be_slot(view.workloads[name].spec, slot):
         raise BadInput(f"{name} has no slot {slot!r}")
     # A run's replicas have been made already, and wait for a node.
+    lifecycle.single_out(draft, workload_id, slot)
     made = next((a for a in view.live_of[workload_id] if a.slot == slot), None)
     if made and made.node:
         raise BadInput(f"slot {slot} of {name} is listed twice")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Node, Operation, Record
+from trimtab.model.records.allocations import each_replica
 
 from .bookings import Census
 from .run import Simulation, Step
@@ -91,7 +92,7 @@ class Summary:
 
     def waiting(self) -> list[Allocation]:
         pending = (a for a in self.view.allocations.values() if a.state == "pending" and a.holds_slot)
-        return sorted(pending, key=lambda a: (a.tenant, a.workload, natural_order(a.slot)))
+        return sorted(each_replica(pending), key=lambda a: (a.tenant, a.workload, natural_order(a.slot)))
 
     def runs_by_state(self) -> dict[tuple[str, str], Counter[str]]:
         """With those that are still queued or running."""

@@ -33,6 +33,7 @@ _MOST_SEARCHES = 32
 
 @dataclass(frozen=True, slots=True)
 class _Item:
+    # Each replica that a record stands for is an item, with that record.
     allocation: Allocation
     priority: int
     size: Size
@@ -62,6 +63,8 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
         if promised.prefers in free and (workload := view.workload_of(promised)):
             free[promised.prefers] -= space.vector(size_of(workload, view.spec_of(promised))[0])
 
+    turns = Counter[str]()
+
     # Work that only some zones can take goes first, and the rest fills what it leaves.
     for zones in sorted({item.zones for item in items}, key=lambda zones: (len(zones), str(zones))):
         left = []
@@ -70,7 +73,8 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
             fitting = (n for n, has in free.items() if view.machines[n].zone in zones and (size <= has).all())
             if name := next(fitting, None):
                 free[name] -= size
-                _promise(draft, item.allocation, name)
+                _promise(draft, _next_of(draft, item, turns), name)
+                turns[item.allocation.id] += 1
             else:
                 left.append(item)
         if not left or allowed <= 0:
@@ -78,7 +82,7 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
         sizes = np.array([space.vector(item.size) for item in left])
         bins = sorted(space.pack(sizes, capacity), key=lambda rows: -max(left[row].priority for row in rows))
         for rows in bins[:allowed]:
-            first = left[rows[0]].allocation
+            first = _next_of(draft, left[rows[0]], turns)
             reason = f"slot {first.slot} of {first.applied_id}" + (
                 f" and {len(rows) - 1} more" if rows[1:] else ""
             )
@@ -86,7 +90,8 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
             machine = machines.order(draft, pool, zone, f"no room for {reason}", first.trace)
             free[machine.name], allowed = capacity - sizes[rows].sum(axis=0), allowed - 1
             for row in rows:
-                _promise(draft, left[row].allocation, machine.name)
+                _promise(draft, _next_of(draft, left[row], turns), machine.name)
+                turns[left[row].allocation.id] += 1
             draft.cut_if_large()
 
 
@@ -103,6 +108,12 @@ def _not_helped_by_moves(draft: Draft, items: list[_Item], moves: MovesFirst) ->
         if not waits[name]:
             left.append(item)
     return left
+
+
+def _next_of(draft: Draft, item: _Item, turns: Counter[str]) -> Allocation:
+    """Of the replicas that its record stood for, the first that has been promised no node."""
+    turn = turns[item.allocation.id]
+    return draft.view.allocations[item.allocation.id_after(turn)] if turn else item.allocation
 
 
 def _promise(draft: Draft, allocation: Allocation, node: str) -> None:
@@ -218,7 +229,8 @@ def _items(
         if cargo and pool.spec.node.resources.get("disk"):
             size["disk"] = size.get("disk", 0) + to_units("disk", cargo.size)
         spread = _zone_counts(view, workload) if workload.spec.placement.spread == "zone" else None
-        for allocation in sorted(group, key=lambda a: natural_order(a.slot)):
+        in_order = sorted(group, key=lambda a: natural_order(a.slot))
+        for allocation in (a for a in in_order for _ in range(1 + a.more_slots)):
             # No node would help what its tenant's limit holds back.
             charged = {} if allocation.node or allocation.credit else size
             if holdings.over_limit(workload.tenant, more + Counter(charged)):

@@ -180,12 +180,13 @@ def _remember_completion(draft: Draft, held: HeldTask, cause: str) -> None:
     if slot.outcome != "complete" and (workload.has_template_of(done) or done.version > workload.version):
         reason = Why.completed_unrecorded()
         draft.write("exit", "done", reason, done, cause=cause)
-        for rerun in _holders(draft.view, workload, slot.slot):
+        for rerun in _holders(draft, workload, slot.slot):
             lifecycle.stop(draft, rerun, reason, cause)
 
 
-def _holders(view: View, workload: Workload, slot: str) -> list[Allocation]:
-    live = view.live_of[workload.workload_id]
+def _holders(draft: Draft, workload: Workload, slot: str) -> list[Allocation]:
+    lifecycle.single_out(draft, workload.workload_id, slot)
+    live = draft.view.live_of[workload.workload_id]
     return [a for a in live if a.slot == slot and a.uid == workload.uid and a.wanted and not a.canary]
 
 
@@ -201,7 +202,7 @@ def _book(draft: Draft, name: str, held: HeldTask, fleet: Fleet, cause: str) -> 
     workload = view.workloads.get(held.workload_id)
     if workload and workload.spec.type != held.spec.type:
         workload = None
-    rivals = _holders(view, workload, task.slot) if workload else []
+    rivals = _holders(draft, workload, task.slot) if workload else []
     why_not = _why_unwanted(view, workload, name, held)
     for rival in rivals:
         # While the ledger is in doubt, its word that a silent node runs something counts for nothing.

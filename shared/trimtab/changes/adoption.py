@@ -69,6 +69,7 @@ def _book_again(draft: Draft, node: Node, lost: Allocation, status: TaskStatus, 
     if not (version := view.versions.get(f"{lost.uid}/{lost.version}")):
         return
     draft.rely_on(version)
+    lifecycle.single_out(draft, lost.workload_id, lost.slot)
     rivals = [
         a
         for a in view.live_of[lost.workload_id]

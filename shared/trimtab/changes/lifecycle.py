@@ -48,6 +48,15 @@ def new_allocation(
     )
 
 
+def single_out(draft: Draft, workload_id: str, slot: str, cause: str = "") -> None:
+    """Gives the slot's waiting replica a record of its own, if it shares one."""
+    for shared in list(draft.view.waiting_of[workload_id]) if slot.isdecimal() else ():
+        if shared.more_slots and 0 <= (place := int(slot) - int(shared.slot)) <= shared.more_slots:
+            before = [replace(shared, more_slots=place - 1)] if place else []
+            draft.write("wait", "running", shared.why, *before, shared.after(place), cause=cause)
+            draft.leave_waiting(shared, place + 1, cause)
+
+
 def stop(draft: Draft, allocation: Allocation, reason: Reason, cause: str, *, at_once: bool = False) -> None:
     """Tells its agent to stop it. Its resources stay booked until the process is gone."""
     if allocation.state == "pending":

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Protocol, Self
 
 from ..model.actors import ActorKind, Origin
-from ..model.reasons import Reason
+from ..model.reasons import Reason, Why
 from ..model.records import Allocation, Operation, Record, Run, Version, replace
 from ..model.records.phases import IllegalStep
 from .charges import books_the_same, charges
@@ -21,9 +21,9 @@ from .transaction import Note, Transaction
 from .view import View
 
 # Enough to spread one disk sync over many records, few enough to keep Redis responsive.
-_BATCH_RECORDS = 250
+BATCH_RECORDS = 250
 # Up to this many like changes stay separate events, each with its own slot and reason.
-_SEPARATE_NOTES = 12
+SEPARATE_NOTES = 12
 # Unless the transaction has this many in all.
 _FLOOD_OF_NOTES = 200
 _MAX_REASON_LENGTH = 2000
@@ -136,6 +136,8 @@ class Draft:
         traceparent of what led to this. With `bounded` off, it records a fact even if that overbooks.
         """
         transaction = self._transaction()
+        if put and type(first := put[0]) is Allocation and first.more_slots:
+            put = self._apart(first, cause), *put[1:]
         if cause == NEW_TRACE:
             self._span_by_cause[cause] = self._source.span(transaction.id, kind, "")
         elif cause not in self._span_by_cause:
@@ -175,6 +177,21 @@ class Draft:
         # The decision may be holding one.
         self.view.update_derived()
         return trace
+
+    def _apart(self, allocation: Allocation, cause: str) -> Allocation:
+        """So a decision may treat a record that stands for several replicas as the first of them."""
+        if allocation.phase == "waiting" and not allocation.prefers:
+            return allocation
+        # They end with it, and the scaler makes anew those that are still wanted.
+        if not allocation.finished:
+            self.leave_waiting(self.view.allocations[allocation.id], 1, cause)
+        return replace(allocation, more_slots=0)
+
+    def leave_waiting(self, allocation: Allocation, taken: int, cause: str) -> None:
+        """Writes the record for the replicas that it stood for, other than the first `taken`."""
+        if (left := allocation.more_slots + 1 - taken) > 0:
+            rest = allocation.after(taken, left - 1)
+            self.write("wait", "running", Why.others_wait(count=left), rest, cause=cause)
 
     def _origin_at(self, cause: str) -> Origin | None:
         # A request follows nothing, whichever trace its sender names.
@@ -221,13 +238,15 @@ class Draft:
                 # A counter that is already over its bound, because the bound was lowered, may still fall.
                 if transaction.changes.get(name, 0) > 0:
                     transaction.bounds.setdefault(name, bound)
-            transaction.notes = _merged(transaction.notes)
+            # Those that were left waiting may have been placed after all.
+            notes = [note for note in transaction.notes if note.records or note.code != Why.others_wait.code]
+            transaction.notes = _merged(notes)
             self.transactions.append(transaction)
         self._note_by_key, self._span_by_cause, self._rising_bounds = {}, {}, {}
 
     def cut_if_large(self) -> None:
         """Call between independent steps, so that they are committed in batches."""
-        if len(self._note_by_key) >= _BATCH_RECORDS:
+        if len(self._note_by_key) >= BATCH_RECORDS:
             self.cut()
 
     def _transaction(self) -> Transaction:
@@ -281,14 +300,18 @@ def _as_written(record: Record, trace: str) -> Record:
     return replace(record, **said)
 
 
+def of_many(count: int, first: str) -> str:
+    return f"{count} replicas; the first: {first}"
+
+
 def _merged(notes: list[Note]) -> list[Note]:
     """Many like changes to one workload become one note, so that a large batch is not a flood of events."""
-    if len(notes) <= _SEPARATE_NOTES:
+    if len(notes) <= SEPARATE_NOTES:
         return notes
     alike: dict[tuple[str | None, ...], list[Note]] = {}
     for note in notes:
         alike.setdefault((note.kind, note.state, note.tenant, note.workload), []).append(note)
-    merged, separate = [], _SEPARATE_NOTES if len(notes) < _FLOOD_OF_NOTES else 1
+    merged, separate = [], SEPARATE_NOTES if len(notes) < _FLOOD_OF_NOTES else 1
     for group in alike.values():
         first = group[0]
         # Whoever waits for a run hears of it by itself.
@@ -300,6 +323,6 @@ def _merged(notes: list[Note]) -> list[Note]:
             for name in ("slot", "source", "target", "follows")
         }
         records = {key: record for note in group for key, record in note.records.items()}
-        reason = f"{len(group)} replicas; the first: {first.reason}"
+        reason = of_many(len(group), first.reason)
         merged.append(replace(first, reason=reason, records=records, **shared))  # type: ignore[arg-type]
     return merged

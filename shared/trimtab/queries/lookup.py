@@ -43,7 +43,16 @@ def find_node(view: View, name: str) -> Node:
 
 
 def find_allocation(view: View, prefix: str, visible: Visible = _everything) -> Allocation:
-    return by_id(view.allocations, prefix, "allocation", lambda allocation: visible(allocation.tenant))
+    """It is one replica, also where a record stands for several."""
+    known = view.allocations
+    if (exact := known.get(prefix)) is None or exact.more_slots:
+        shared = (a for a in view.waiting_of.all() if a.more_slots and visible(a.tenant))
+        numbers = (
+            (a, n) for a in shared for n in range(a.more_slots + 1) if a.id_after(n).startswith(prefix)
+        )
+        if found := {a.id_after(n): a.after(n) for a, n in numbers}:
+            known = known | found
+    return by_id(known, prefix, "allocation", lambda allocation: visible(allocation.tenant))
 
 
 def find_replica(view: View, name: str, slot: str | None, visible: Visible = _everything) -> Allocation:

@@ -147,6 +147,15 @@ class Turns:
         )
 
 
+def in_turns(workload_ids: Iterable[str]) -> list[str]:
+    """One of each tenant, and then another of each, so that nobody's few wait behind another's many."""
+    seen, ranked = Counter[str](), []
+    for name in sorted(workload_ids):
+        seen[tenant := name.rpartition("/")[0]] += 1
+        ranked.append((seen[tenant], name))
+    return [name for _, name in sorted(ranked)]
+
+
 def rely_on_limits(draft: Draft, tenant: str) -> None:
     """Refuses a booking that was judged by a limit which has been set or lowered since."""
     draft.rely_on_keys(f"{Tenant.TYPE}/{path}" for path in lineage(tenant))

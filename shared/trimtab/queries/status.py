@@ -8,6 +8,7 @@ from ..ledger.view import View
 from ..model.names import natural_order
 from ..model.reasons import TaskWhy, Why
 from ..model.records import Allocation, Slot, Workload
+from ..model.records.allocations import count_replicas
 from . import runs, start_order
 from .completion import caveat
 from .crashes import slow_crash_loop
@@ -91,7 +92,7 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         desired=desired,
         running=sum(a.state == "running" for a in holders),
         healthy=sum(a.healthy for a in holders),
-        pending=sum(a.state == "pending" for a in holders),
+        pending=count_replicas(a for a in holders if a.state == "pending"),
         up_to_date=len(current),
         complete=complete,
         status=status,
@@ -252,4 +253,5 @@ def _never_starts(view: View, workload: Workload, holders: list[Allocation]) -> 
 
 
 def _count(replicas: list[Allocation]) -> str:
-    return f"{len(replicas)} replica{'s' * (len(replicas) > 1)}"
+    count = count_replicas(replicas)
+    return f"{count} replica{'s' * (count > 1)}"

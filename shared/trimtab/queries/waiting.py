@@ -2,7 +2,7 @@
 
 from ..ledger.view import View
 from ..model.reasons import DataWhy, Reason, Why
-from ..model.records import Allocation, Workload
+from ..model.records import Allocation, Slot, Transfer, Volume, Workload
 from .slots import failures_of
 from .start_order import awaited
 from .transfers import under_way
@@ -25,6 +25,16 @@ def occupied_slots(view: View, workload: Workload) -> set[str]:
     return {
         a.slot for a in live if a.state != "pending" and (one_copy or a.slot in following) and not a.canary
     }
+
+
+def slots_apart(view: View, workload: Workload) -> set[str]:
+    """Those with a memory or data of their own, whose replicas are therefore not like any other."""
+    own: tuple[Slot | Volume | Transfer, ...] = (
+        *view.slots_of[workload.workload_id],
+        *view.volumes_of[workload.applied_id],
+        *view.transfers_of[workload.applied_id],
+    )
+    return {record.slot for record in own}
 
 
 def cut_off_on(view: View, allocation: Allocation) -> str | None:

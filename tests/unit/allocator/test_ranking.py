@@ -30,7 +30,7 @@ def homes_after_filling(seed):
 @pytest.mark.parametrize("seed", range(25))
 def test_sharing_a_ranking_places_every_replica_where_it_would_go_alone(seed, monkeypatch):
     together = homes_after_filling(seed)
-    monkeypatch.setattr(placer, "_LONGEST_STREAK", 1)
+    monkeypatch.setattr(placer, "BATCH_RECORDS", 1)
     assert together == homes_after_filling(seed)
 
 

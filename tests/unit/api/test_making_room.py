@@ -12,7 +12,6 @@ from tests.unit.rebalancer.test_room import big, moves, resume, runs, scattered,
 from trimtab.changes import intents
 from trimtab.model.messages import NodeStats, Usage
 from trimtab_services.api.plan.moves import preview_moves
-from trimtab_services.api.plan.planning import records_of
 
 BIG = {"name": "big", "resources": {"cpu": 3.5}}
 
@@ -132,7 +131,7 @@ def test_the_preview_of_a_drain_has_the_moves_that_make_room_for_it():
     big(world)
     preview = preview_moves(
         world.settings,
-        records_of(world.view),
+        world.view.records(),
         world.now,
         lambda draft: intents.drain_node(draft, draft.view.nodes["n4"], 600),
     )

@@ -30,6 +30,7 @@ class Why(Wordings):
     nothing_to_remember = "nothing is left to remember"
     after_earlier_replica = "after {id} ({state}): {why}"
     new_slot = "a new slot"
+    others_wait = "replicas still waiting: {count}"
     updated_in_place = "takes version {version} without a restart"
     slots_renumbered = "its slots are numbered from 0 again"
     slots_kept = "it keeps {size} of its slots"

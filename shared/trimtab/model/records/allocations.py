@@ -1,8 +1,10 @@
 """Allocations, and the operations that change them."""
 
+from collections.abc import Iterable, Iterator
 from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..actors import ActorKind, Origin
 from ..reasons import Reason, Why
@@ -19,6 +21,8 @@ OperationKind = Literal[
 ]
 OperationState = Literal["requested", "running", "done", "failed", "skipped"]
 FINISHED = frozenset({"complete", "failed", "stopped", "lost"})
+# Odd, so that ids do not repeat, and large, so that neighbours' ids begin differently.
+_ID_STEP = 0x9E3779B97F4B
 
 
 class Crashes(Struct, frozen=True, kw_only=True):
@@ -56,6 +60,8 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     code: str = ""
     # Why it is on its node, kept from `reason` when its agent first has something else to say.
     placed_because: str = ""
+    # While it only waits, it also stands for the like replicas of so many slots after its own.
+    more_slots: int = 0
     node: str | None = None
     address: str | None = None
     ports: dict[str, int] = {}
@@ -139,6 +145,14 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
         """All in which its booking may differ from that of another replica of its version."""
         return self.resources.get("cpu", 0), self.resources.get("memory", 0)
 
+    def id_after(self, count: int) -> str:
+        """That of the replica so many slots on. It keeps that id when it gets a record of its own."""
+        return f"{(int(self.id, 16) + count * _ID_STEP) % 2**48:012x}"
+
+    def after(self, count: int, more_slots: int = 0) -> Self:
+        """The replica that many slots on, among those that it stands for."""
+        return replace(self, id=self.id_after(count), slot=str(int(self.slot) + count), more_slots=more_slots)
+
     @property
     def phase(self) -> AllocationPhase:
         if self.state != "pending":
@@ -185,6 +199,19 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
     def sound(self) -> bool:
         """It serves, or did until `ready` failed: so it may again at any moment, and is not to be wasted."""
         return self.healthy or (self.unready and self.was_ready)
+
+
+def each_replica(allocations: Iterable[Allocation]) -> Iterator[Allocation]:
+    """As if every waiting replica had a record. It is for reading: see `changes.lifecycle.single_out`."""
+    for allocation in allocations:
+        if allocation.more_slots:
+            yield from map(allocation.after, range(allocation.more_slots + 1))
+        else:
+            yield allocation
+
+
+def count_replicas(allocations: Iterable[Allocation]) -> int:
+    return sum(1 + allocation.more_slots for allocation in allocations)
 
 
 class Operation(Record, frozen=True, kw_only=True):
