@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from trimtab.model.records.allocations import each_replica
 from trimtab.simulation.scenario import check_scenario
 from trimtab_services.api.audit.totals import audit
 from trimtab_services.cli.simulate.run import Simulation
@@ -105,7 +106,7 @@ def play_pool(hosts, spread, documents, **scenario):
 
 def homes(world):
     """Replicas by node, with those that wait under None."""
-    return Counter(a.node for a in world.view.allocations.values() if not a.finished)
+    return Counter(a.node for a in each_replica(world.view.allocations.values()) if not a.finished)
 
 
 @pytest.mark.parametrize("case", SIZES)

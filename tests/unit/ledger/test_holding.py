@@ -1,0 +1,63 @@
+"""What a view holds of the ledger, and how a burst's entries are stored."""
+
+import pytest
+
+from tests.support.world import Sandbox, held_by
+from trimtab.changes import lifecycle
+from trimtab.ledger import codec
+from trimtab.ledger.draft import Draft, SeededSource
+from trimtab.ledger.interest import CREDENTIALS, Interest
+from trimtab.ledger.view import View
+from trimtab.model.reasons import Why
+from trimtab.model.records.phases import IllegalStep
+
+
+def followed(interest=None):
+    """A busy world, and a view that has read all of it from the stored log."""
+    world = Sandbox(nodes=0)
+    view = View(world.ledger.copy(), *filter(None, [interest]))
+    for number in range(20):
+        world.add(f"n{number}", gpu=1)
+    world.apply(replicas=30, ports=["http"], resources={"cpu": 0.1, "gpu": 0.25})
+    world.apply("other", replicas=3)
+    world.exit(world.live()[0])
+    world.lose("n3")
+    world.advance(10)
+    for entry in world.ledger._log:
+        view.fold(codec.load_entry(entry.position, codec.dump_entry(entry)[0]))
+    return world, view
+
+
+def test_entries_in_columns_read_and_publish_as_they_were_written():
+    world, view = followed()
+    assert held_by(view) == held_by(world.view)
+    assert sum(b'"differences"' in codec.dump_entry(entry)[0] for entry in world.ledger._log)
+    for entry in world.ledger._log:
+        stored = codec.load_entry(entry.position, codec.dump_entry(entry)[0])
+        assert codec.encode(codec.events_of(stored)) == codec.encode(codec.events_of(entry))
+
+
+def test_like_replicas_hold_their_common_values_once():
+    replicas = list(followed()[1].live_of["default/web"])
+    for field in ("uid", "digest", "resources"):
+        assert len({id(getattr(a, field)) for a in replicas}) == 1
+
+
+def test_a_kind_that_is_left_out_cannot_be_mistaken_for_an_empty_table():
+    _, view = followed(Interest(without=CREDENTIALS))
+    assert view.nodes and not hasattr(view, "node_keys")
+
+
+def test_a_replica_that_is_held_in_part_cannot_be_written():
+    world, view = followed(Interest(running="booking"))
+    replica = view.allocations[world.live()[1].id]
+    assert (replica.node, replica.reason) == (world.live()[1].node, "")
+    with pytest.raises(IllegalStep), Draft(view, 0, "rebalancer", SeededSource()) as draft:
+        lifecycle.stop(draft, replica, Why.workload_deleted(), "")
+
+
+def test_versions_in_use_are_known_without_the_running_replicas():
+    world, view = followed(Interest(running="version"))
+    assert view.allocations.keys() == {a.id for a in world.view.allocations.values() if a.finished}
+    for name in world.view.workloads:
+        assert view.versions_in_use(name) == world.view.versions_in_use(name) != set()
