@@ -74,7 +74,7 @@ class Draft:
         self.actor, self._scope = (by.name, by.scope) if by else (service, None)
         self.actor_kind: ActorKind = "token" if by else "service"
         self.transactions: list[Transaction] = []
-        self._source, self._holds_part = source, view.interest.running != "whole"
+        self._source = source
         self._undo: list[tuple[str, Record | None, str]] = []
         self._open: Transaction | None = None
         self._note_by_key: dict[str, Note] = {}
@@ -89,6 +89,14 @@ class Draft:
     def __exit__(self, *_: object) -> None:
         self.cut()
         self._undo_to(0)
+        if self.view.interest.running != "whole":
+            self._refuse_parts()
+
+    def _refuse_parts(self) -> None:
+        """To write a replica that is held in part would lose the rest of it. A trial may, being taken back."""
+        for key in (key for each in self.transactions for note in each.notes for key in note.records):
+            if type(held := self.view.get(key)) is Allocation and is_under_way(held):
+                raise IllegalStep(f"the {self.service} holds only a part of {key}, and cannot write it")
 
     def _undo_to(self, length: int) -> None:
         while len(self._undo) > length:
@@ -270,8 +278,6 @@ class Draft:
         old = self.view.put(key, new, transaction.id)
         self._undo.append((key, old, version))
         if old and new:
-            if self._holds_part and type(old) is Allocation and is_under_way(old):
-                raise IllegalStep(f"the {self.service} holds only a part of {key}, and cannot write it")
             new.check_step_from(old)
         if earlier := self._note_by_key.get(key):
             del earlier.records[key]

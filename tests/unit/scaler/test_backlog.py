@@ -56,11 +56,11 @@ def test_scaling_trims_or_lengthens_the_row(size):
     assert sum(a.healthy for a in world.live()) == min(size, 8)
 
 
-def test_a_row_that_becomes_a_gang_or_gets_volumes_comes_apart():
-    for fields in ({"gang": True}, {"volumes": {"data": {}}}):
+def test_a_row_that_gets_named_slots_or_volumes_comes_apart():
+    for fields in ({"slots": [str(n) for n in range(20)]}, {"replicas": 20, "volumes": {"data": {"at": "/data"}}}):
         world = Sandbox()
         world.apply(replicas=20, resources=TOO_LARGE)
-        world.apply(replicas=20, resources=TOO_LARGE, **fields)
+        world.apply(resources=TOO_LARGE, **fields)
         assert [a.more_slots for a in world.view.live_of["default/web"]] == [0] * 20
 
 
