@@ -21,6 +21,8 @@ from . import data, members
 from .compactor import Compactor
 from .growth import grow
 
+_NEXT_POOL = "next pool"
+
 
 class Pools:
     def __init__(self, settings: Settings, usages: Usages, agenda: Agenda) -> None:
@@ -33,21 +35,28 @@ class Pools:
         self._in_vain: dict[str, tuple[int, set[str]]] = {}
         # By machine, the data that keeps it in the pool which is being looked at.
         self._hindrances: dict[str, Reason] = {}
+        self._to_tend: dict[str, None] = {}
 
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
         if not view.pools:
             return
         eventful = any(not isinstance(r, Allocation) or r.state != "running" for r in news.records)
-        if view.emergency or not (eventful or news.sweep or news.due):
+        if view.emergency:
             return
-        for name in sorted(view.pools):
+        if eventful or news.sweep or any(key != _NEXT_POOL for key in news.due):
+            self._to_tend |= dict.fromkeys(sorted(view.pools))
+        # One in a pass: its searches may take a second, and several would outlast the lease.
+        for name in list(self._to_tend)[:1]:
+            del self._to_tend[name]
             self._hindrances = {}
             resizing = self._keep_minimum, self._roll, self._grow, self._shrink
             for step in (self._follow_machines, *resizing, self._say_what_hinders):
                 if name in view.pools:
                     step(draft, view.pools[name])
                     draft.cut()
+        if self._to_tend:
+            self._agenda.add(_NEXT_POOL, draft.now)
 
     def _follow_machines(self, draft: Draft, pool: Pool) -> None:
         view = draft.view

@@ -93,7 +93,7 @@ class Draft:
             self._refuse_parts()
 
     def _refuse_parts(self) -> None:
-        """To write a replica that is held in part would lose the rest of it. A trial may, being taken back."""
+        """To write a replica that is held in part would lose the rest. A trial may, being taken back."""
         for key in (key for each in self.transactions for note in each.notes for key in note.records):
             if type(held := self.view.get(key)) is Allocation and is_under_way(held):
                 raise IllegalStep(f"the {self.service} holds only a part of {key}, and cannot write it")

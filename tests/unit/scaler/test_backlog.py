@@ -57,7 +57,10 @@ def test_scaling_trims_or_lengthens_the_row(size):
 
 
 def test_a_row_that_gets_named_slots_or_volumes_comes_apart():
-    for fields in ({"slots": [str(n) for n in range(20)]}, {"replicas": 20, "volumes": {"data": {"at": "/data"}}}):
+    for fields in (
+        {"slots": [str(n) for n in range(20)]},
+        {"replicas": 20, "volumes": {"data": {"at": "/data"}}},
+    ):
         world = Sandbox()
         world.apply(replicas=20, resources=TOO_LARGE)
         world.apply(resources=TOO_LARGE, **fields)
