@@ -53,7 +53,7 @@ class Trimtab:
     def call(self, method, path, **options):
         return self.cluster.request(method, f"/v1/{path}", timeout=120, **options).raise_for_status().json()
 
-    def submit(self, name, count, script, *, spread=False, version=1):
+    def submit(self, name, count, script, *, spread=False, version=1, **fields):
         document = {
             "name": name,
             "replicas": count,
@@ -63,6 +63,7 @@ class Trimtab:
             "placement": {"spread": "node"} if spread else {},
             "update": {"min_healthy": "1s"},
             "disruption": {"max_parallel": 10},
+            **fields,
         }
         self.call("POST", "apply", content=json.dumps(document))
 

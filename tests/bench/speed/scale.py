@@ -1,10 +1,11 @@
-"""Trimtab alone with 5,000 simulated nodes and 100,000 allocations, and with a tenth of that."""
+"""Trimtab alone with 10,000 simulated nodes and 200,000 allocations, and with a tenth of that."""
 
 import json
 import math
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import psutil
@@ -19,10 +20,11 @@ _REPLICAS_A_NODE = 20
 _LOST_AT_ONCE = 50
 _RESTARTED = ("allocator", "scaler", "registrar")
 _PASS_EVERY_S = 30.0
+_NEVER_FITTING, _NEVER_FITTING_WORKLOADS = 50_000, 50
 
 
 def add_arguments(parser):
-    parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5000], help="fleets' sizes")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000], help="fleets' sizes")
     parser.add_argument("--hold", type=float, default=300, metavar="SECONDS", help="for the last fleet")
 
 
@@ -116,6 +118,49 @@ class Fleet:
             "",
         )
 
+    def _another_tenants_start(self):
+        name = f"single-{next(self._turns)}"
+        began = time.time()
+        self._cluster.submit(name, 1, "exec sleep 3600", tenant="other")
+        until(
+            lambda: self._cluster.call("GET", "workloads", params={"name": name})[0]["running"],
+            name,
+            poll_s=0.01,
+        )
+        return time.time() - began
+
+    def _slowest_start_while(self, disturb):
+        """Starts follow each other while `disturb` runs, and for a few seconds more."""
+        with ThreadPoolExecutor(1) as beside:
+            disturbing, waits = beside.submit(disturb), []
+            while not disturbing.done():
+                waits.append(self._another_tenants_start())
+                time.sleep(0.1)
+            disturbing.result()
+        for _ in range(20):
+            waits.append(self._another_tenants_start())
+            time.sleep(0.2)
+        return max(waits)
+
+    def crowd(self):
+        cluster, each = self._cluster, _NEVER_FITTING // _NEVER_FITTING_WORKLOADS
+
+        def ask_too_much():
+            for number in range(_NEVER_FITTING_WORKLOADS):
+                cluster.submit(f"giant-{number}", each, "exec sleep 3600", resources={"cpu": 1000})
+
+        def burst():
+            cluster.submit("burst", 10_000, "exec sleep 3600")
+            until(lambda: cluster.is_settled("burst"), "the burst", poll_s=1)
+
+        yield "another tenant's start, slowest, with nothing else", self._slowest_start_while(list), "s"
+        before = self.memory()
+        yield f"  with {_NEVER_FITTING:,} that never fit", self._slowest_start_while(ask_too_much), "s"
+        if (pending := sum(row["pending"] for row in cluster.call("GET", "workloads"))) != _NEVER_FITTING:
+            sys.exit(f"{pending} replicas wait")
+        yield "  the memory that those add", (self.memory() - before) / MiB, "MiB"
+        yield "  with a burst of 10,000 that fit", self._slowest_start_while(burst), "s"
+
     def lose_nodes(self):
         redis, names = self._cluster.redis, self._names[:_LOST_AT_ONCE]
         self._cluster.simulated.silence(names)
@@ -147,6 +192,8 @@ def run(arguments):
             stages = [fleet.fill()]
             if nodes == arguments.nodes[-1]:
                 stages += fleet.hold(arguments.hold), fleet.restart_services(), fleet.lose_nodes()
+            if nodes == arguments.nodes[0]:
+                stages.append(fleet.crowd())
             for stage in stages:
                 for title, value, unit in stage:
                     print(f"  {title}: {figure(value)} {unit}", flush=True)
