@@ -30,7 +30,7 @@ def row_of(shape: type[Row], record: object, /, **others: object) -> Row:
     return cast(Row, {name: others[name] if name in others else getattr(record, name) for name in names})
 
 
-def _amounts(usage: Usage | None) -> Amounts:
+def usage_amounts(usage: Usage | None) -> Amounts:
     return {"cpu": round(usage.cpu, 3), "memory": usage.memory, "disk": usage.disk} if usage else {}
 
 
@@ -54,7 +54,7 @@ def node_row(cluster: Cluster, node: Node) -> NodeRow:
         features=list(node.features),
         caveat=caveat(node),
         booked={resource: from_units(resource, units) for resource, units in booked.items()},
-        usage=_amounts(stats.usage if stats else None),
+        usage=usage_amounts(stats.usage if stats else None),
         allocations=cluster.view.live_on.count(node.name),
     )
 
@@ -80,7 +80,7 @@ def allocation_row(cluster: Cluster, allocation: Allocation) -> AllocationRow:
         allocation,
         unready_since=allocation.unready_since if allocation.unready else None,
         devices=list(allocation.devices),
-        usage=_amounts(stats.allocations.get(allocation.id) if stats else None),
+        usage=usage_amounts(stats.allocations.get(allocation.id) if stats else None),
     )
 
 

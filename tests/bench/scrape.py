@@ -1,11 +1,7 @@
-"""How long a scrape of a large cluster takes, and how long it holds the api's loop at a time.
-
-python -m tests.bench.scrape [NODES] [WORKLOADS] [ALLOCATIONS]
-"""
+"""How long a scrape of a large cluster takes, and how long it holds the api's loop at a time."""
 
 import asyncio
 import gc
-import sys
 import time
 
 from tests.support.scraping import Api
@@ -45,7 +41,17 @@ def large_api(nodes, workloads, allocations):
     return api
 
 
-async def main(nodes=5000, workloads=2000, allocations=100_000):
+def add_arguments(parser):
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--workloads", type=int, default=2000)
+    parser.add_argument("--allocations", type=int, default=100_000)
+
+
+def run(arguments):
+    asyncio.run(measure(arguments.nodes, arguments.workloads, arguments.allocations))
+
+
+async def measure(nodes, workloads, allocations):
     api = large_api(nodes, workloads, allocations)
     gc.collect()
     for _ in range(3):
@@ -61,7 +67,3 @@ async def main(nodes=5000, workloads=2000, allocations=100_000):
             f"{lines} lines, {len(text) / 2**20:.1f} MiB, {sum(holds_s):.2f} s of CPU, "
             f"longest hold {max(holds_s) * 1000:.0f} ms"
         )
-
-
-if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))

@@ -1,5 +1,6 @@
 """Every metric, without the prefix that all share. None has a label for an allocation, a slot or a run."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 PREFIX = "trimtab_"
@@ -21,6 +22,7 @@ def _group(subject: str, labels: str, helps: dict[str, str]) -> dict[str, Kind]:
     return kinds
 
 
+@lru_cache(maxsize=256)
 def resource_metric(subject: str, measure: str, resource: str) -> str:
     """A metric has one unit, so only the resources that are counted share one."""
     unit = {"cpu": "cores", "memory": "bytes", "disk": "bytes"}.get(resource)

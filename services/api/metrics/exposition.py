@@ -2,20 +2,18 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import TypeVar
 
-from prometheus_client import generate_latest
-from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from .catalog import CATALOG, PREFIX, resource_metric
 
 T = TypeVar("T")
 
 _SLICE_S = 0.005
-_SAMPLES_AT_ONCE = 250
+_SAMPLES_AT_ONCE = 1000
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -28,31 +26,74 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
             until_s = time.monotonic() + _SLICE_S
 
 
-class _Family(Collector):
-    def __init__(self, name: str) -> None:
-        kind = CATALOG[name]
-        self.metric = Metric(PREFIX + name.removesuffix("_total"), kind.help, kind.type)
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace("\n", r"\n")
 
-    def collect(self) -> list[Metric]:
-        return [self.metric]
+
+def _number(value: float) -> str:
+    return f" {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+
+
+def _template(names: tuple[str, ...], values: Iterable[str]) -> str:
+    """Labels as a line has them, for `str.format`."""
+    pairs = ",".join(f'{name}="{value}"' for name, value in sorted(zip(names, values, strict=True)))
+    return "{{" + pairs + "}}" if names else ""
+
+
+def _places(count: int) -> list[str]:
+    return [f"{{{number}}}" for number in range(count)]
+
+
+def _label_writer(quoted: Callable[[str], str], names: tuple[str, ...]) -> Callable[..., str]:
+    """From the labels' values to their part of a line. A node's or a workload's recur in many families."""
+    fill = _template(names, _places(len(names))).format
+    return cache(lambda *values: fill(*map(quoted, values)))
+
+
+@cache
+def _state_writer(name: str, state: str, states: tuple[str, ...]) -> Callable[..., str]:
+    """From the other labels' values to the lines of all the states."""
+    names = CATALOG[name].labels
+    lines = (_template(names, [*_places(len(names) - 1), each]) + _number(each == state) for each in states)
+    return (PREFIX + name).join(lines).format
+
+
+class _Family:
+    def __init__(self, name: str, labels: Callable[..., str]) -> None:
+        kind = CATALOG[name]
+        self.name, self.labels = PREFIX + name, labels
+        self.heading = f"# HELP {self.name} {_escaped(kind.help)}\n# TYPE {self.name} {kind.type}\n"
+        # Each lacks the family's name at its start.
+        self.lines: list[str] = []
 
 
 class Exposition:
+    """It writes the lines itself, since prometheus_client checks and sorts the labels anew for each."""
+
     def __init__(self) -> None:
-        # Tuples of plain values, which the garbage collector soon stops looking at.
-        self._rows: dict[str, list[tuple[float, str, tuple[str, ...]]]] = defaultdict(list)
+        self._families: dict[str, _Family] = {}
+        self._quoted: Callable[[str], str] = cache(lambda value: _escaped(value).replace('"', r"\""))
+        self._labels = cache(partial(_label_writer, self._quoted))
+        self._number = cache(_number)
+
+    def _begin(self, name: str) -> _Family:
+        return self._families.setdefault(name, _Family(name, self._labels(CATALOG[name].labels)))
 
     def add(self, name: str, value: float, *labels: str) -> None:
-        self._rows[name].append((value, "", labels))
+        family = self._families.get(name) or self._begin(name)
+        family.lines.append(family.labels(*labels) + self._number(value))
 
-    def add_state(self, name: str, state: str, states: Iterable[str], *labels: str) -> None:
-        for each in states:
-            self.add(name, each == state, *labels, each)
+    def add_state(self, name: str, state: str, states: tuple[str, ...], *labels: str) -> None:
+        family = self._families.get(name) or self._begin(name)
+        family.lines.append(_state_writer(name, state, states)(*map(self._quoted, labels)))
 
     def add_amounts(self, subject: str, measure: str, amounts: Mapping[str, float], *labels: str) -> None:
         for resource, amount in amounts.items():
             name = resource_metric(subject, measure, resource)
-            self.add(name, amount, *labels, *[resource] * (len(CATALOG[name].labels) - len(labels)))
+            if len(CATALOG[name].labels) > len(labels):
+                self.add(name, amount, *labels, resource)
+            else:
+                self.add(name, amount, *labels)
 
     def add_histogram(
         self,
@@ -62,24 +103,20 @@ class Exposition:
         total: float | None,
         *labels: str,
     ) -> None:
+        family = self._families.get(name) or self._begin(name)
+        with_bound = self._labels((*CATALOG[name].labels, "le"))
         for bound, so_many in (*within, (float("inf"), count)):
             upper = "+Inf" if bound == float("inf") else str(bound)
-            self._rows[name].append((so_many, "_bucket", (*labels, upper)))
-        self._rows[name].append((count, "_count", labels))
+            family.lines.append("_bucket" + with_bound(*labels, upper) + self._number(so_many))
+        family.lines.append("_count" + family.labels(*labels) + self._number(count))
         if total is not None:
-            self._rows[name].append((total, "_sum", labels))
+            family.lines.append("_sum" + family.labels(*labels) + self._number(total))
 
     async def text(self) -> AsyncIterator[bytes]:
-        async for name, start in paced(
-            (name, start)
-            for name, rows in self._rows.items()
-            for start in range(0, len(rows), _SAMPLES_AT_ONCE)
+        async for family, start in paced(
+            (each, start)
+            for each in self._families.values()
+            for start in range(0, len(each.lines), _SAMPLES_AT_ONCE)
         ):
-            family, labels = _Family(name), (*CATALOG[name].labels, "le")
-            for value, suffix, values in self._rows[name][start : start + _SAMPLES_AT_ONCE]:
-                family.metric.add_sample(
-                    PREFIX + name + suffix, dict(zip(labels, values, strict=False)), value
-                )
-            lines = generate_latest(family)
-            # A family has its HELP and TYPE lines once.
-            yield lines.split(b"\n", 2)[2] if start else lines
+            lines = family.name + family.name.join(family.lines[start : start + _SAMPLES_AT_ONCE])
+            yield (lines if start else family.heading + lines).encode()

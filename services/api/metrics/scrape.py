@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import get_args
 
 from trimtab.changes.tenants import known_tenants
-from trimtab.ledger.charges import quota_used
 from trimtab.ledger.view import View
+from trimtab.model.messages import NodeStats
 from trimtab.model.names import lineage
 from trimtab.model.records import Node, NodeState, OperationKind, Workload
 from trimtab.model.records.allocations import count_replicas
@@ -18,12 +18,13 @@ from trimtab.queries.status import Status, workload_status
 
 from ..cluster import Cluster
 from ..http.access import Caller
-from ..rows import node_row
+from ..rows import usage_amounts
 from ..vitals.copies import Services
 from .certificates import add_certificates
 from .event_counters import EventCounters
 from .exposition import Exposition, paced
 from .runs import add_runs
+from .sums import Sums, total_units
 from .traffic import add_traffic
 from .volumes import add_volumes
 
@@ -44,8 +45,7 @@ class Scrape:
         self._cluster, self._caller, self._tally = cluster, caller, tally
         self._view: View = cluster.view
         self._samples = Exposition()
-        # By tenant, without those below it. TenantTotals has this, but is built in one long step.
-        self._held: dict[str, Counter[str]] = defaultdict(Counter)
+        self._sums = Sums()
         self._waiting = Counter[str]()
         self._capacity = Counter[str]()
 
@@ -56,9 +56,10 @@ class Scrape:
             self._add_services(services)
             self._add_pools()
         async for node in paced(view.nodes.values()):
-            self._sum_node(node)
+            stats = self._cluster.stats_of(node.name)
+            booked = self._sum_node(node, stats)
             if whole:
-                self._add_node(node)
+                self._add_node(node, booked, stats)
         async for workload in paced(view.applied):
             if self._caller.sees(workload.tenant):
                 self._add_workload(workload)
@@ -121,24 +122,25 @@ class Scrape:
             add("pool_joining_nodes", status.joining, name)
             add("pool_leaving_nodes", status.leaving, name)
 
-    def _sum_node(self, node: Node) -> None:
+    def _sum_node(self, node: Node, stats: NodeStats | None) -> dict[str, float]:
+        """Returns what is booked there."""
         if node.state != "lost":
-            self._capacity.update({name: to_units(name, n) for name, n in node.capacity.items()})
-        for allocation in self._view.live_on[node.name]:
-            self._held[allocation.tenant].update(quota_used(allocation))
-        for offer in self._view.offers_on[node.name]:
-            self._held[offer.tenant].update(quota_used(offer))
+            for resource, amount in node.capacity.items():
+                self._capacity[resource] += to_units(resource, amount)
+        live, offers = self._view.live_on[node.name], self._view.offers_on[node.name]
+        units = self._sums.add_node(live, offers, stats.allocations if stats else {})
+        return {name: from_units(name, n) for name, n in (dict.fromkeys(node.capacity, 0) | units).items()}
 
-    def _add_node(self, node: Node) -> None:
-        samples, name, row = self._samples, node.name, node_row(self._cluster, node)
+    def _add_node(self, node: Node, booked: dict[str, float], stats: NodeStats | None) -> None:
+        samples, name = self._samples, node.name
         samples.add("node_info", 1, name, node.pool or "", node.agent_version)
         samples.add_state("node_state", node.state, _NODE_STATES, name)
         samples.add("node_maintenance", node.maintained_until is not None, name)
-        samples.add("node_allocations", row["allocations"], name)
-        samples.add_amounts("node", "capacity", row["capacity"], name)
-        samples.add_amounts("node", "booked", row["booked"], name)
-        samples.add_amounts("node", "used", row["usage"], name)
-        if stats := self._cluster.stats_of(name):
+        samples.add("node_allocations", self._view.live_on.count(name), name)
+        samples.add_amounts("node", "capacity", node.capacity, name)
+        samples.add_amounts("node", "booked", booked, name)
+        if stats:
+            samples.add_amounts("node", "used", usage_amounts(stats.usage), name)
             samples.add("node_filesystem_used_ratio", stats.disk_used, name)
             samples.add("node_inodes_used_ratio", stats.inodes_used, name)
             samples.add("node_cpu_contention_ratio", stats.contention, name)
@@ -154,7 +156,8 @@ class Scrape:
         samples.add("workload_running_replicas", status.running, *who)
         samples.add("workload_healthy_replicas", status.healthy, *who)
         live = self._view.live_of[workload.workload_id]
-        samples.add("workload_unready_replicas", sum(a.unready and a.holds_slot for a in live), *who)
+        unready = [a for a in live if a.unready_since is not None and a.unready and a.holds_slot]
+        samples.add("workload_unready_replicas", len(unready), *who)
         samples.add("workload_pending_replicas", status.pending, *who)
         samples.add("workload_up_to_date_replicas", status.up_to_date, *who)
         samples.add("workload_complete_replicas", status.complete, *who)
@@ -168,21 +171,16 @@ class Scrape:
         runs = [run for run in self._view.running_runs_of[workload.workload_id] if run.uid == workload.uid]
         owners = {workload.workload_id: workload.uid} | {run.job_id: run.id for run in runs}
         self._waiting[workload.tenant] += sum(count_replicas(self._view.waiting_of[name]) for name in owners)
-        booked, used = Counter[str](), {"cpu": 0.0, "memory": 0.0, "disk": 0.0}
-        for allocation in (
-            a for name, uid in owners.items() for a in self._view.live_of[name] if a.uid == uid
-        ):
-            if not allocation.node:
-                continue
-            for resource, amount in allocation.resources.items():
-                booked[resource] += to_units(resource, amount)
-            stats = self._cluster.stats_of(allocation.node)
-            if stats and (usage := stats.allocations.get(allocation.id)):
-                used["cpu"] += usage.cpu
-                used["memory"] += usage.memory
-                used["disk"] += usage.disk
+        booked = total_units(
+            [
+                a.resources
+                for name, uid in owners.items()
+                for a in self._view.live_of[name]
+                if a.uid == uid and a.node
+            ]
+        )
         samples.add_amounts("workload", "booked", _amounts(booked), *who)
-        samples.add_amounts("workload", "used", used, *who)
+        samples.add_amounts("workload", "used", self._sums.used_by(owners.values()), *who)
 
     async def _add_operations(self) -> None:
         counts = Counter[tuple[str, str]]()
@@ -200,10 +198,10 @@ class Scrape:
 
     async def _add_tenants(self) -> None:
         below: dict[str, Counter[str]] = defaultdict(Counter)
-        waiting, samples = Counter[str](), self._samples
-        async for tenant in paced(self._held.keys() | self._waiting.keys()):
+        held, waiting, samples = self._sums.held(), Counter[str](), self._samples
+        async for tenant in paced(held.keys() | self._waiting.keys()):
             for path in lineage(tenant):
-                below[path].update(self._held[tenant])
+                below[path].update(held[tenant])
                 waiting[path] += self._waiting[tenant]
         async for name in paced(sorted(filter(self._caller.sees, known_tenants(self._view)))):
             record = self._view.tenants.get(name)

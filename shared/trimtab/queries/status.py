@@ -46,9 +46,10 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
     slots = [s for s in view.slots_of[workload.workload_id] if s.uid == workload.uid]
     desired = desired_count(view, workload)
     complete = complete_count(view, workload)
-    current = [a for a in holders if a.healthy and a.version == workload.version]
+    healthy = [a for a in holders if a.healthy]
+    current = [a for a in healthy if a.version == workload.version]
     status, reason, outcome = _of_runs(view, workload, now) or _judge(
-        view, workload, live, slots, desired, len(current), complete, now
+        view, workload, live, holders, slots, desired, len(current), complete, now
     )
     if workload.rollout and workload.rollout.halted:
         halted = Why.version_failed(version=workload.version, why=workload.rollout.halted)
@@ -57,9 +58,8 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         reason = Why.asleep()
     elif status == "steady" and workload.awake_for_rollout and not workload.replicas:
         outcome = None
-    if status == "steady" and any(
-        now - (a.healthy_since or now) < workload.spec.update.min_healthy for a in current
-    ):
+    latest = max([a.healthy_since or now for a in current], default=-math.inf)
+    if status == "steady" and now - latest < workload.spec.update.min_healthy:
         # A process that is about to crash is healthy for an instant too.
         outcome = None
     if status in ("steady", "converging", "rolling") and (degraded := degradation(workload, live, now)):
@@ -85,13 +85,13 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
     notices = [notice.text for notice in view.notices_of[workload.workload_id]]
     if workload.spec.runs_to_completion:
         notices.insert(0, caveat(view, workload))
-    warnings = [f"slot {a.slot}: {a.reason}" for a in current if a.code == TaskWhy.limit_not_enforced.code][
-        :1
-    ]
+    not_enforced = TaskWhy.limit_not_enforced.code
+    warnings = [f"slot {a.slot}: {a.reason}" for a in current if a.code == not_enforced][:1]
+    states = [a.state for a in holders]
     return WorkloadStatus(
         desired=desired,
-        running=sum(a.state == "running" for a in holders),
-        healthy=sum(a.healthy for a in holders),
+        running=states.count("running"),
+        healthy=len(healthy),
         pending=count_replicas(a for a in holders if a.state == "pending"),
         up_to_date=len(current),
         complete=complete,
@@ -138,6 +138,7 @@ def _judge(
     view: View,
     workload: Workload,
     live: list[Allocation],
+    holders: list[Allocation],
     slots: list[Slot],
     desired: int,
     current: int,
@@ -145,17 +146,17 @@ def _judge(
     now: float,
 ) -> tuple[Status, str, Literal["succeeded", "failed"] | None]:
     batch = workload.spec.runs_to_completion
-    holders = [a for a in live if a.holds_slot]
     waiting = sorted((a for a in holders if a.state == "pending"), key=lambda a: natural_order(a.slot))
-    proven_before = now - max(workload.spec.update.min_healthy, 1.0)
-    serving = {
-        a.slot
-        for a in holders
-        if a.sound and (a.healthy_since or 0) <= proven_before and (batch or workload.is_current(a))
-    }
     troubled = [s for s in slots if s.failures and workload.is_current(s) and s.outcome != "complete"]
-    wanted_slots = batch_slots(workload)
-    troubled = [s for s in troubled if s.slot not in serving and (not batch or s.slot in wanted_slots)]
+    wanted_slots = batch_slots(workload) if troubled else set()
+    if troubled:
+        proven_before = now - max(workload.spec.update.min_healthy, 1.0)
+        serving = {
+            a.slot
+            for a in holders
+            if a.sound and (a.healthy_since or 0) <= proven_before and (batch or workload.is_current(a))
+        }
+        troubled = [s for s in troubled if s.slot not in serving and (not batch or s.slot in wanted_slots)]
 
     if batch and complete == desired and not live:
         return "complete", "", "succeeded"
@@ -175,11 +176,13 @@ def _judge(
         if batch and not live and ended.issuperset(wanted_slots):
             return "failed", reason, "failed"
         return "failing" if given_up else "converging", reason, "failed" if given_up else None
-    down = (a for a in holders if a.state == "running" and a.restarts and not (a.healthy or a.unready))
+    down = (a for a in holders if a.restarts and a.state == "running" and not (a.healthy or a.unready))
     if crashing := next((a for a in down if not slow_crash_loop(a, now)), None):
         times = f"{crashing.restarts} time{'s' * (crashing.restarts > 1)}"
         return "failing", f"slot {crashing.slot} was restarted {times}: {crashing.reason}", None
-    behind = not batch and any(not workload.is_current(a) for a in holders)
+    # Only a named slot can have a digest of its own.
+    suspects = holders if workload.spec.slots else [a for a in holders if a.digest != workload.digest]
+    behind = [] if batch else [a for a in suspects if not workload.is_current(a)]
     if (waiting or behind) and (gate := start_order.awaited(view, workload)):
         reason = (
             f"version {workload.version} waits: {gate}" if behind else f"{_count(waiting)} waiting: {gate}"
@@ -204,7 +207,7 @@ def _judge(
             f"{healthy} of {wanted} canaries of version {workload.version} are healthy{unplaced}",
             None,
         )
-    if not batch and (outdated := [a for a in holders if not workload.is_current(a) and a.node]):
+    if outdated := [a for a in behind if a.node]:
         operations = view.open_of[workload.workload_id]
         doing = next((f": {o.progress}" for o in operations if o.progress), "")
         if held := next((o for o in operations if o.holds_room), None):
@@ -230,7 +233,7 @@ def _judge(
         return "converging", f"{complete} of {desired} complete", None
     if current == len(holders) == desired:
         # A replica serves as usual while its data is being copied.
-        booked_for_data = sum(a.phase == "reserved" and a.replaces is not None for a in live)
+        booked_for_data = sum(a.phase == "reserved" for a in live if a.replaces is not None)
         leaving = len(live) - booked_for_data - desired
         if not leaving:
             return "steady", "", "succeeded"

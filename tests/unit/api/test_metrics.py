@@ -1,12 +1,17 @@
 """The metrics of a cluster in memory, and the rules and docs that name them."""
 
 import asyncio
+import random
 import re
 import shutil
 import subprocess
 import time
+from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.bench.scrape import large_api
 from tests.support.checkout import CHECKOUT
@@ -16,12 +21,15 @@ from tests.support.world import Sandbox
 from trimtab.changes import intents, runs
 from trimtab.changes.policy import Sample
 from trimtab.changes.transfers import request_backup
+from trimtab.ledger.charges import quota_used
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.records import Backup, Certificate, replace
 from trimtab.model.traffic import Flow, Traffic
+from trimtab.model.units import in_units
 from trimtab.runtime.vitals import VitalsReporter
 from trimtab_services.api.metrics import exposition
 from trimtab_services.api.metrics.catalog import CATALOG, PREFIX
+from trimtab_services.api.metrics.sums import Sums, total_units
 from trimtab_services.api.routes.tenants import _row as tenant_row
 
 PROMETHEUS = CHECKOUT / "deploy/prometheus"
@@ -77,6 +85,39 @@ async def test_nodes_workloads_and_tenants_are_in_base_units(world, api):
         row = tenant_row(world.view, name, 0)
         assert value("tenant_share_ratio", tenant=name) == [pytest.approx(row["share"])]
         assert value("tenant_cpu_booked_cores", tenant=name) == [row["booked"]["cpu"]]
+
+
+async def test_the_text_is_what_prometheus_s_own_library_writes():
+    odd, sheet = 'a\\"{0}\n%sé', exposition.Exposition()
+    for value in (True, 0.25, 2**40, -1e-9, float("inf")):
+        sheet.add("node_info", value, odd, "", str(value))
+    sheet.add("ledger_up", False)
+    sheet.add("workload_restarts_total", 3, "t", odd)
+    sheet.add_state("workload_status", "failed", ("steady", "failed"), odd, "w")
+    sheet.add_histogram("workload_request_duration_seconds", [(0.5, 1)], 2, 0.7, "t", odd)
+    text = b"".join([part async for part in sheet.text()])
+    families = list(text_string_to_metric_families(text.decode()))
+    assert generate_latest(SimpleNamespace(collect=lambda: families)) == text
+    assert Samples(text.decode())("workload_status", tenant=odd) == [0, 1]
+
+
+def test_sums_agree_with_a_plain_count_when_replicas_differ(world):
+    chance, sums, held = random.Random(1), Sums(), defaultdict(Counter)
+    for _ in range(30):
+        live = [
+            replace(
+                chance.choice(list(world.view.live_on.all())),
+                resources={"cpu": chance.choice([0, 0.1, 0.25]), "memory": chance.choice([5, 7])},
+                credit=chance.choice([None, None, {"cpu": 0.1, "memory": 7}]),
+            )
+            for _ in range(6)
+        ]
+        booked = Counter()
+        for each in live:
+            booked.update(in_units(each.resources))
+            held[each.tenant].update(quota_used(each))
+        assert sums.add_node(live, [], {}) == booked == total_units(each.resources for each in live)
+    assert sums.held() == held
 
 
 async def test_counters_outlast_the_records_that_they_count(world, api):

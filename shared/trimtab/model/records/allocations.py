@@ -21,6 +21,7 @@ OperationKind = Literal[
 ]
 OperationState = Literal["requested", "running", "done", "failed", "skipped"]
 FINISHED = frozenset({"complete", "failed", "stopped", "lost"})
+_WANTED = frozenset({"pending", "starting", "running"})
 # Odd, so that ids do not repeat, and large, so that neighbours' ids begin differently.
 _ID_STEP = 0x9E3779B97F4B
 
@@ -176,11 +177,11 @@ class Allocation(OfWorkload, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def wanted(self) -> bool:
-        return self.state in ("pending", "starting", "running")
+        return self.state in _WANTED
 
     @property
     def holds_slot(self) -> bool:
-        return self.replaces is None and self.wanted
+        return self.replaces is None and self.state in _WANTED
 
     @property
     def holds_resources(self) -> bool:
