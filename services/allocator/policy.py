@@ -96,7 +96,7 @@ class Allocator(Policy):
                 ids |= view.waiting_of.groups.keys() | self._in_line
             elif any(_may_free_room(view, r) for r in news.records if isinstance(r, Allocation)):
                 ids |= (view.waiting_of.groups.keys() - self._unsuited) | self._in_line
-            ids |= start_order.starting_after(view, view.waiting_of.groups, ids)
+            ids |= start_order.starting_after(view, view.waiting_of.groups.keys(), ids)
         for workload_id in sorted(ids & self._in_line):
             self._start_reserved(draft, workload_id)
         self._unsuited -= ids

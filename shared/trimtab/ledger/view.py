@@ -97,6 +97,7 @@ class View:
     workloads_with: Groups[Workload]
     # Each in a group of its own, by its id.
     rightsized: Groups[Workload]
+    workloads_with_after: Groups[Workload]
     workloads_spread_over: Groups[Workload]
     workloads_of_priority: Groups[Workload]
     # By tenant/group.
@@ -105,6 +106,7 @@ class View:
     rolling_with_trace: Groups[Workload]
     versions: dict[str, Version]
     versions_of: Groups[Version]
+    versions_with_after: Groups[Version]
     rosters: dict[str, Roster]
     slots: dict[str, Slot]
     slots_of: Groups[Slot]

@@ -129,6 +129,8 @@ def _refuse_mistyped(written: object) -> object:
     """Any name is a valid resource, so a typo would otherwise wait for ever, or limit nothing."""
     causes = {}
     for name in written if isinstance(written, dict) else ():
+        if name in (*_MEASURED, "gpu"):
+            continue
         near = get_close_matches(lower := str(name).lower(), _MEASURED, 1, 0.8)
         if (meant := near[0] if near else _MISTAKEN.get(lower)) and meant != name:
             causes[name] = f"unknown resource; did you mean {meant!r}?"

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -26,7 +25,7 @@ from ..queries.shares import Overrun, TenantTotals, rely_on_limits
 from ..queries.volumes import group_node, group_volume_of, pinned_to, pins, volume_of
 from .fleet import POOL, Fleet, Ints, Mask
 from .prospects import Prospects
-from .stranding import added_stranding
+from .stranding import card_to_share
 
 # Below the range from which Linux numbers outgoing connections.
 DYNAMIC_PORTS = range(20000, 32000)
@@ -95,8 +94,7 @@ Obstacle = Literal[
 ]  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
-class _Filter:
+class _Filter(Struct, frozen=True):
     about: Obstacle
     passes: Mask
     # Says why, given the nodes that it turned away.
@@ -171,7 +169,7 @@ class Fit:
     def _causes(self) -> list[str]:
         causes = []
         for refused, cause in self.refusals():
-            count = int(refused.sum())
+            count = int(np.count_nonzero(refused))
             who = self.fleet.names[int(refused.argmax())] if count == 1 else f"{count} nodes"
             causes.append(f"{who}: {cause}")
         return causes
@@ -180,9 +178,9 @@ class Fit:
         """Each cause, with the nodes that it was the first to turn away."""
         left = self._considered.copy()
         for check in self._filters:
-            if (refused := left & ~check.passes).any():
+            if np.count_nonzero(refused := left & ~check.passes):
                 yield refused, check.refusal(refused)
-            left &= check.passes
+                left &= check.passes
 
     def but_for(self, *ignored: Obstacle) -> Mask:
         """The nodes that would take it without those obstacles, and without its tenant's limits."""
@@ -232,7 +230,7 @@ class Fit:
             yield _Filter("engine", fleet.features[CONTAINERS_ONLY] == 0, lambda _: "runs only containers")
         if need.version.confined:
             yield _Filter("trust", ~fleet.admins_only, lambda _: trust.ADMINS_ONLY)
-        if fleet.levels_behind.any() and (level := level_needed(need.spec)):
+        if np.count_nonzero(fleet.levels_behind) and (level := level_needed(need.spec)):
             yield _Filter("agent", fleet.levels_behind <= DOCUMENT_LEVEL - level, self._unknown_fields)
         if need.spec.needs_proxy:
             old = fleet.levels_behind > DOCUMENT_LEVEL - PROXY_LEVEL
@@ -297,7 +295,10 @@ class Fit:
             cards = self.fleet.free_cards()
             for holder in self._gone:
                 cards[self.fleet.rows[holder.node or ""], list(holder.devices)] += per_card(holder)
-            enough = (cards >= min(gpu, CARD)).sum(axis=1) >= max(gpu // CARD, 1)
+            if self._gone:
+                enough = (cards >= min(gpu, CARD)).sum(axis=1) >= max(gpu // CARD, 1)
+            else:
+                enough = self.fleet.cards.most >= gpu if gpu < CARD else self.fleet.cards.whole >= gpu // CARD
             yield _Filter("size", enough, partial(_no_card, gpu, cards))
 
     def free(self, resource: str) -> Ints:
@@ -305,8 +306,11 @@ class Fit:
         back = [(holder.node, to_units(resource, holder.resources.get(resource, 0))) for holder in self._gone]
         if own and own.phase == "claiming":
             back.append((own.prefers, to_units(resource, own.resources.get(resource, 0))))
-        back += ((node, to_units(resource, room.get(resource, 0))) for _, node, room in self._own_room())
-        taken = fleet.booked[resource] + fleet.claimed[resource]
+        if fleet.newcomers:
+            back += ((node, to_units(resource, room.get(resource, 0))) for _, node, room in self._own_room())
+        taken = fleet.booked[resource]
+        if resource in fleet.claimed.arrays:
+            taken = taken + fleet.claimed[resource]
         # Volumes grow unasked, and must not keep a replica from the only node that it can run on.
         if resource == "disk" and not self.pinned:
             taken = taken + fleet.stored[resource]
@@ -366,12 +370,13 @@ def _devices(view: View, node: str, resources: Amounts) -> tuple[int, ...]:
     """Whole cards are alike. For a fraction, the card on which it strands least."""
     if not (gpu := to_units("gpu", resources.get("gpu", 0))):
         return ()
-    asked = in_units(resources)
     fleet = view.derived(Fleet)
     row = fleet.rows[node]
     if gpu < CARD:
-        return (int(added_stranding(view, asked, np.array([row]))[1][0]),)
-    return tuple(map(int, np.flatnonzero(fleet.free_cards()[row] == CARD)[: gpu // CARD]))
+        return (card_to_share(view, in_units(resources), row),)
+    return tuple(
+        [card for card, free in enumerate(fleet.cards.free[row].tolist()) if free == CARD][: gpu // CARD]
+    )
 
 
 def _port_taken(port: int, _: Mask) -> str:
@@ -383,11 +388,12 @@ def _proxy_has_port(port: int, _: Mask) -> str:
 
 
 def _enough(resource: str, asked: int, has: Ints, what: str) -> _Filter:
-    def too_little(refused: Mask) -> str:
-        needed, most = format_units(resource, asked), format_units(resource, max(0, int(has[refused].max())))
-        return f"needs {resource} {needed}, {'at most ' * int(refused.sum() > 1)}{most} {what}"
+    return _Filter("size", has >= asked, partial(_too_little, resource, asked, has, what), resource)
 
-    return _Filter("size", has >= asked, too_little, resource)
+
+def _too_little(resource: str, asked: int, has: Ints, what: str, refused: Mask) -> str:
+    needed, most = format_units(resource, asked), format_units(resource, max(0, int(has[refused].max())))
+    return f"needs {resource} {needed}, {'at most ' * int(np.count_nonzero(refused) > 1)}{most} {what}"
 
 
 def booked_on(

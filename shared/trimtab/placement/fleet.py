@@ -83,6 +83,43 @@ class Tallies:
         return dense
 
 
+class Cards:
+    """GPUs: a row for each node, and a column for each card."""
+
+    def __init__(self) -> None:
+        self._booked: Ints = np.zeros((0, 1), np.int64)
+        self.free: Ints = np.zeros((0, 1), np.int64)
+        # For each node, how many are wholly free, and the most that is free on any one.
+        self.whole: Ints = np.zeros(0, np.int64)
+        self.most: Ints = np.zeros(0, np.int64)
+        # The rows for which those three are out of date.
+        self.stale: set[int] = set()
+
+    def book(self, row: int, devices: tuple[int, ...], units: int) -> None:
+        self.widen(max(devices) + 1)
+        for device in set(devices):
+            self._booked[row, device] += units
+        self.stale.add(row)
+
+    def count(self, capacity: Ints) -> None:
+        for row in self.stale:
+            present = int(capacity[row]) // CARD
+            free = [CARD - n if card < present else 0 for card, n in enumerate(self._booked[row].tolist())]
+            self.free[row], self.whole[row], self.most[row] = free, free.count(CARD), max(free)
+        self.stale.clear()
+
+    def widen(self, cards: int) -> None:
+        if (more := cards - self._booked.shape[1]) > 0:
+            self._booked, self.free = (
+                np.pad(each, ((0, 0), (0, more))) for each in (self._booked, self.free)
+            )
+            self.stale.update(range(len(self.free)))
+
+    def grow(self, by: int) -> None:
+        self._booked, self.free = (np.pad(each, ((0, by), (0, 0))) for each in (self._booked, self.free))
+        self.whole, self.most = np.pad(self.whole, (0, by)), np.pad(self.most, (0, by))
+
+
 def _count(using: dict[int, Counter[str]], port: int, address: str, sign: int) -> None:
     users = using.setdefault(port, Counter())
     users[address] += sign
@@ -103,8 +140,7 @@ class Fleet:
         self.newcomers: dict[str, tuple[str, Allocation | Operation]] = {}
         # The `disk` that volumes take: those that are there, set aside, or on their way.
         self.stored = Columns(0)
-        # What is booked of each GPU: a row for each node, a column for each card.
-        self._cards: Ints = np.zeros((0, 1), np.int64)
+        self._cards = Cards()
         # A label's values as codes from 1; 0 is a node without the label.
         self.labels = Columns(0)
         self.features = Columns(0)
@@ -161,8 +197,14 @@ class Fleet:
 
     def free_cards(self) -> Ints:
         """A new array. A card that a node does not have has nothing free."""
-        present = np.arange(self._cards.shape[1]) < self.capacity["gpu"][:, None] // CARD
-        return np.where(present, CARD - self._cards, 0)
+        return self.cards.free.copy()
+
+    @property
+    def cards(self) -> Cards:
+        """Counted again only for the nodes that have changed."""
+        if self._cards.stale:
+            self._cards.count(self.capacity["gpu"])
+        return self._cards
 
     def update(self, old: Record | None, new: Record | None) -> None:
         if books_the_same(old, new):
@@ -240,20 +282,16 @@ class Fleet:
         self.allocations[row] += sign
         self._add(self.booked, row, holder, sign)
         if holder.devices:
-            self._widen(max(holder.devices) + 1)
-            self._cards[row, list(holder.devices)] += sign * per_card(holder)
+            self._cards.book(row, holder.devices, sign * per_card(holder))
 
     @staticmethod
     def _add(columns: Columns, row: int, holder: Allocation | Offer, sign: int) -> None:
         for resource, amount in holder.resources.items():
             columns.writable(resource)[row] += sign * to_units(resource, amount)
 
-    def _widen(self, cards: int) -> None:
-        if cards > self._cards.shape[1]:
-            self._cards = np.pad(self._cards, ((0, 0), (0, cards - self._cards.shape[1])))
-
     def _describe(self, node: Node, present: bool) -> None:
         row = self._row(node.name)
+        self._cards.stale.add(row)
         self.exists[row], self.ready[row] = present, present and node.takes_work
         self.avoided[row] = present and node.avoided_until is not None
         self.admins_only[row] = present and bool(node.isolation_fault)
@@ -271,7 +309,7 @@ class Fleet:
         self.rows_at.setdefault(node.address, set()).add(row)
         for resource, amount in node.capacity.items():
             self.capacity.writable(resource)[row] = to_units(resource, amount)
-        self._widen(min(int(node.capacity.get("gpu", 0)), _MOST_CARDS))
+        self._cards.widen(min(int(node.capacity.get("gpu", 0)), _MOST_CARDS))
         for feature in node.features:
             self.features.writable(feature)[row] = 1
         for label, value in (node.labels | ({POOL: node.pool} if node.pool else {})).items():
@@ -300,7 +338,7 @@ class Fleet:
         self.names += [""] * by
         for columns in (self.capacity, self.booked, self.claimed, self.stored, self.labels, self.features):
             columns.grow(by)
-        self._cards = np.pad(self._cards, ((0, by), (0, 0)))
+        self._cards.grow(by)
         self.exists, self.ready = np.pad(self.exists, (0, by)), np.pad(self.ready, (0, by))
         self.avoided, self.allocations = np.pad(self.avoided, (0, by)), np.pad(self.allocations, (0, by))
         self.admins_only = np.pad(self.admins_only, (0, by))

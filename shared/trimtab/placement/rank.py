@@ -122,7 +122,7 @@ def _preferences(
             yield "already in use", fleet.allocations == 0
         stranded = np.zeros(len(fleet))
         stranded[running] = np.round(
-            added_stranding(fit.view, fit.asked, np.flatnonzero(running))[0] / _NEAR_TIE
+            added_stranding(fit.view, fit.asked, np.flatnonzero(running)) / _NEAR_TIE
         )
         yield "where it strands least", stranded
         if for_gpus:

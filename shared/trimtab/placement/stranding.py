@@ -83,7 +83,7 @@ class _Threshold:
         self._table: Mask = np.array(asked, np.int64) <= np.concatenate([[-1], self._steps])[:, None]
 
     def within(self, free: Ints) -> Mask:
-        return self._table[np.searchsorted(self._steps, free, "right")]
+        return self._table.take(self._steps.searchsorted(free, "right"), axis=0)
 
 
 class _Arrays:
@@ -102,16 +102,25 @@ class _Arrays:
         self.sizes = np.array(sorted({shape.gpu for shape, _ in common}), np.int64)
         at_most = np.array([shape.gpu for shape, _ in common])[:, None] <= np.concatenate([[-1], self.sizes])
         self.weights = (at_most * np.array([n / self.total for _, n in common])[:, None]).astype(np.float32)
+        self._column_for_part = self.sizes.searchsorted(np.arange(CARD), "right")
 
     def demand(self, rows: Ints, cpu: Ints, memory: Ints) -> NDArray[np.float32]:
         """For each node and size of GPU, the share of requests up to that size that its free room allows."""
-        runs = self.allowed[rows] & self._cpu.within(cpu) & self._memory.within(memory)
+        runs = self.allowed.take(rows, axis=0) & self._cpu.within(cpu) & self._memory.within(memory)
         return np.asarray(runs.astype(np.float32) @ self.weights)
 
-    def up_to(self, demand: NDArray[np.float32], gpu: Ints) -> Floats:
-        return np.take_along_axis(demand, np.searchsorted(self.sizes, gpu, "right"), axis=1).astype(
-            np.float64
-        )
+    def usable_parts(self, demand: NDArray[np.float32], parts: Ints) -> Floats:
+        """What is free on shared cards, weighted by the requests that could use it. A column is a node."""
+        return parts * _of_each_node(demand, self._column_for_part.take(parts, mode="clip"))
+
+    def usable_whole(self, demand: NDArray[np.float32], cards: Ints) -> Floats:
+        """The same for each node's whole cards, together."""
+        units = cards * CARD
+        return units * _of_each_node(demand, self.sizes.searchsorted(units, "right"))
+
+
+def _of_each_node(demand: NDArray[np.float32], columns: NDArray[np.intp]) -> Floats:
+    return demand.take(columns + np.arange(0, demand.size, demand.shape[1])).astype(np.float64)
 
 
 def _meeting(fleet: Fleet, require: tuple[tuple[str, tuple[str, ...]], ...]) -> Mask:
@@ -121,37 +130,65 @@ def _meeting(fleet: Fleet, require: tuple[tuple[str, tuple[str, ...]], ...]) -> 
     return meets
 
 
-def added_stranding(view: View, asked: dict[str, int], rows: Ints) -> tuple[Floats, Ints]:
-    """For each of these nodes, which must fit: how much more is stranded there, and the card to share.
+def added_stranding(view: View, asked: dict[str, int], rows: Ints) -> Floats:
+    """For each of these nodes, which must fit: how much more is stranded there.
 
     It is counted in cards where GPUs are asked for, and otherwise in nodes.
     """
     fleet, mix = view.derived(Fleet), view.derived(Mix).arrays()
-    cpu, memory = (fleet.capacity[name][rows] - fleet.booked[name][rows] for name in ("cpu", "memory"))
+    cpu, memory = _free_room(fleet, rows)
     cpu_after, memory_after = cpu - asked.get("cpu", 0), memory - asked.get("memory", 0)
     before, after = mix.demand(rows, cpu, memory), mix.demand(rows, cpu_after, memory_after)
-    no_card = np.zeros(len(rows), np.int64)
     if not mix.for_gpus:
         sizes = np.maximum(fleet.capacity["cpu"][rows], 1), np.maximum(fleet.capacity["memory"][rows], 1)
         stranded = (cpu / sizes[0] + memory / sizes[1]) / 2 * (1 - before[:, -1])
-        return (cpu_after / sizes[0] + memory_after / sizes[1]) / 2 * (1 - after[:, -1]) - stranded, no_card
+        left: Floats = (cpu_after / sizes[0] + memory_after / sizes[1]) / 2 * (1 - after[:, -1])
+        return left - stranded
 
-    free, gpu = fleet.free_cards()[rows], asked.get("gpu", 0)
-    whole, parts = (free == CARD).sum(axis=1, keepdims=True), np.where(free < CARD, free, 0)
+    (free, parts, whole), gpu = _free_cards(fleet, rows), asked.get("gpu", 0)
+    usable: Floats = mix.usable_parts(before, parts).sum(axis=0) + mix.usable_whole(before, whole)
+    if 0 < gpu < CARD:
+        left = _usable_by_card(mix, after, free, parts, whole, gpu).max(axis=0)
+    else:
+        left = mix.usable_parts(after, parts).sum(axis=0) + mix.usable_whole(after, whole - gpu // CARD)
+    return np.asarray((usable - left - gpu) / CARD)
 
-    def usable_whole(demand: NDArray[np.float32], cards: Ints) -> Floats:
-        return cards * CARD * mix.up_to(demand, cards * CARD)
 
-    usable = (parts * mix.up_to(before, parts)).sum(axis=1) + usable_whole(before, whole)[:, 0]
-    each_part = parts * mix.up_to(after, parts)
-    if not 0 < gpu < CARD:
-        left = each_part.sum(axis=1) + usable_whole(after, whole - gpu // CARD)[:, 0]
-        return (usable - left - gpu) / CARD, no_card
-    rest = np.maximum(free - gpu, 0)
+def card_to_share(view: View, asked: dict[str, int], row: int) -> int:
+    """The one on which a fraction of a GPU strands least."""
+    fleet, mix, gpu = view.derived(Fleet), view.derived(Mix).arrays(), asked["gpu"]
+    if not mix.for_gpus:
+        return 0
+    each: list[int] = fleet.cards.free[row].tolist()
+    if len(different := {free for free in each if free >= gpu}) == 1:
+        return each.index(*different)
+    rows = np.array([row])
+    cpu, memory = _free_room(fleet, rows)
+    after = mix.demand(rows, cpu - asked.get("cpu", 0), memory - asked.get("memory", 0))
+    return int(_usable_by_card(mix, after, *_free_cards(fleet, rows), gpu).argmax())
+
+
+def _free_room(fleet: Fleet, rows: Ints) -> list[Ints]:
+    return [(fleet.capacity[name] - fleet.booked[name]).take(rows) for name in ("cpu", "memory")]
+
+
+def _free_cards(fleet: Fleet, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    """What is free on each card, the same on shared cards alone, and how many are whole.
+
+    A column is a node, since numpy is slow to add along short rows.
+    """
+    free = fleet.cards.free.take(rows, axis=0).T.copy()
+    return free, free * (free < CARD), fleet.cards.whole.take(rows)
+
+
+def _usable_by_card(
+    mix: _Arrays, after: NDArray[np.float32], free: Ints, parts: Ints, whole: Ints, gpu: int
+) -> Floats:
+    """What stays usable on the node if the fraction goes on that card."""
+    each_part, rest = mix.usable_parts(after, parts), np.maximum(free - gpu, 0)
     wholes_left = np.where(
-        free == CARD, usable_whole(after, np.maximum(whole - 1, 0)), usable_whole(after, whole)
+        free == CARD, mix.usable_whole(after, np.maximum(whole - 1, 0)), mix.usable_whole(after, whole)
     )
-    by_card = each_part.sum(axis=1, keepdims=True) - each_part + rest * mix.up_to(after, rest) + wholes_left
+    by_card = each_part.sum(axis=0) - each_part + mix.usable_parts(after, rest) + wholes_left
     # Among equals, the card that it fills best.
-    by_card = np.where(free >= gpu, by_card - rest * 1e-6, -np.inf)
-    return (usable - by_card.max(axis=1) - gpu) / CARD, by_card.argmax(axis=1)
+    return np.where(free >= gpu, by_card - rest * 1e-6, -np.inf)

@@ -64,7 +64,10 @@ def _has_failed(view: View, job: Workload) -> bool:
 def starting_after(view: View, candidates: Iterable[str], changed: set[str]) -> set[str]:
     """Those of these workloads for which one that has changed may have opened the way, on any version."""
     found = set()
-    for workload in filter(None, map(view.workloads.get, candidates)):
+    # An intersection walks the smaller side, so thousands that wait with no `after` cost nothing.
+    ordered = view.workloads_with_after.groups.keys() & candidates
+    ordered |= view.versions_with_after.groups.keys() & candidates
+    for workload in filter(None, map(view.workloads.get, ordered)):
         versions = view.versions_of[workload.workload_id] if workload.update else [workload]
         if any(f"{workload.tenant}/{name}" in changed for each in versions for name in each.spec.after):
             found.add(workload.workload_id)

@@ -140,6 +140,7 @@ class Workload(OfWorkload, frozen=True, kw_only=True):
         return {
             "workloads_with": trait,
             "rightsized": self.workload_id if spec.rightsize and not self.run else None,
+            "workloads_with_after": self.workload_id if spec.after else None,
             "rolling_together": group and f"{self.tenant}/{group}",
             "rolling_with_trace": (self.rollout and self.trace) or None,
             "workloads_spread_over": spec.placement.spread,
@@ -184,7 +185,8 @@ class Version(OfWorkload, frozen=True, kw_only=True):
         return self.spec.with_own_env(self.digest, slot)
 
     def places(self) -> Places:
-        return {"versions_of": self.workload_id}
+        name = self.workload_id
+        return {"versions_of": name, "versions_with_after": name if self.spec.after else None}
 
     @property
     def name_in_type(self) -> str:

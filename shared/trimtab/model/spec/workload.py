@@ -22,6 +22,8 @@ from .sections import (
 )
 from .workload_traits import WorkloadTraits
 
+_NO_CONTAINER = ContainerSpec()
+
 
 class BadField(ValueError):
     """A fault that only the whole document shows, with the way to the field that has it."""
@@ -183,7 +185,7 @@ class WorkloadSpec(WorkloadTraits):
         for field in ("shm_size", "registry_login", "scratch"):
             if getattr(self, field) and not self.image:
                 yield (field,), "this is for containers, so it needs an image"
-        if not self.image and self.container != ContainerSpec():
+        if not self.image and self.container != _NO_CONTAINER:
             yield ("container",), "this is for containers, so it needs an image"
         if self.pins and self.disruption.move == "start-first":
             yield ("disruption", "move"), "two copies must never share a volume or a writable mount"
