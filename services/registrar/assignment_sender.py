@@ -3,33 +3,32 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+
+from msgspec import Raw
 
 from trimtab.bus import subjects
-from trimtab.model.messages import Assignment
 from trimtab.model.records import Record, Version
 from trimtab.model.spec.workload import WorkloadSpec
-from trimtab.runtime.process import rest_after, wait_for_event
+from trimtab.runtime.process import wait_for_turn
 from trimtab.runtime.service import Runtime
 from trimtab.runtime.url_logins import for_node
 
 from .certificates.serving import sealed_for_edge
 from .dispatch import Dispatch
+from .outgoing import Assignment, encode, encode_template
 from .proxies.identities import certify
 from .secrets import sealed_for
 from .storage import add_credentials
 
 log = logging.getLogger(__name__)
 
-_TOLD_AT_A_STRETCH = 50
-_LONGEST_REST_S = 1.0
-_SMALL_ROUND = 20
-
 
 class AssignmentSender:
-    def __init__(self, runtime: Runtime, dispatch: Dispatch) -> None:
-        self._runtime, self._dispatch = runtime, dispatch
-        # As they were dumped, since many nodes are sent the same.
-        self._templates: dict[str, object] = {}
+    def __init__(self, runtime: Runtime, dispatch: Dispatch, on_told: Callable[[str], None]) -> None:
+        self._runtime, self._dispatch, self._on_told = runtime, dispatch, on_told
+        # As they were encoded, since many nodes are sent the same.
+        self._templates: dict[str, Raw] = {}
 
     def note_change(self, old: Record | None) -> None:
         if isinstance(old, Version):
@@ -37,15 +36,11 @@ class AssignmentSender:
 
     async def run(self, wake: asyncio.Event) -> None:
         while True:
-            await wait_for_event(wake, None)
-            names, began = self._dispatch.due(), time.monotonic()
-            for number, name in enumerate(names, 1):
+            await wait_for_turn(wake, self._dispatch.wait_s(time.monotonic()))
+            for name in self._dispatch.due(time.monotonic()):
                 if assignment := self._dispatch.take(name, time.monotonic(), time.time()):
                     await self._send(name, assignment)
-                if not number % _TOLD_AT_A_STRETCH:
-                    await asyncio.sleep(0)
-            if len(names) > _SMALL_ROUND:
-                await rest_after(began, _LONGEST_REST_S)
+                    self._on_told(name)
 
     async def _send(self, name: str, assignment: Assignment) -> None:
         runtime, view = self._runtime, self._runtime.view
@@ -57,9 +52,10 @@ class AssignmentSender:
             assignment.edge.certificates = sealed_for_edge(view, runtime.keys, name)
         if assignment.mesh:
             assignment.mesh = certify(assignment.mesh, runtime.keys, view.nodes[name].proxy_key, time.time())
-        for key in assignment.templates.keys() - self._templates.keys():
-            assignment.templates[key] = self._opened(assignment.templates[key])
-        encoded = assignment.model_dump_json(context=self._templates).encode()
+        for key, spec in assignment.templates.items():
+            if key not in self._templates:
+                self._templates[key] = encode_template(self._opened(spec))
+        encoded = encode(assignment, self._templates)
         await runtime.bus.send_encoded(subjects.to_node(name, "assignment"), encoded)
 
     def _opened(self, spec: WorkloadSpec) -> WorkloadSpec:

@@ -1,15 +1,16 @@
 """What each node should be running, and which nodes need telling."""
 
 from trimtab.ledger.view import View
-from trimtab.model.messages import Assignment, CollectionRules, Task
 from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Node, NodeKey, Record, SetAside, Version, Volume, replace
 from trimtab.model.settings import GcSettings, RegistrarSettings, Settings
 from trimtab.model.spec.sections import peers_variable
+from trimtab.model.wire import SCHEMA
 from trimtab.queries.grants import mount_grants, writable_grants
 from trimtab.queries.up_to_date import stamps_now
 from trimtab.queries.volumes import volume_of, volumes_used
 
+from .outgoing import Assignment, CollectionRules, Task
 from .storage import storage_orders
 
 # Every service that reads stats gets every node's, so the fleet as a whole sends about this many a second.
@@ -42,6 +43,7 @@ def _was_asked_for(view: View, collection: str) -> bool:
 
 def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
     assignment = Assignment(
+        schema_version=SCHEMA,
         position=view.position,
         collect=[a.id for a in view.finished_on[node] if a.collected_by],
         erase=[
@@ -56,6 +58,7 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
     )
     # Runs of one version have like specs, and a copy for each would crowd the message.
     of_runs: dict[tuple[str, int], Version] = {}
+    has_mounts = False
     for allocation in view.live_on[node]:
         if allocation.state != "pending":
             version = view.version_of(allocation)
@@ -64,37 +67,39 @@ def assignment_for(view: View, node: str, settings: Settings) -> Assignment:
             )
             template = (like if like is version or like.spec == version.spec else version).name_in_type
             spec = assignment.templates[template] = version.spec
-            forget_s = (
-                settings.discovery.forget_route_after if spec.routes else settings.discovery.forget_after
-            )
             task = Task(
                 id=allocation.id,
                 slot=allocation.slot,
                 template=template,
                 version=allocation.version,
                 stop=allocation.state == "stopping",
-                linger_s=forget_s if allocation.withdrawn else 0.0,
                 ports=allocation.ports,
-                devices=list(allocation.devices),
-                volumes_used=volumes_used(view, allocation) if view.volumes else [],
-                generation=volume.generation if (volume := volume_of(view, allocation)) else 0,
-                mount_grants=mount_grants(view, spec.tenant) if spec.mounts else [],
-                image_volumes=list(allocation.image_volumes or ()),
                 adopts=allocation.adopts,
                 reported=allocation.reported,
                 confined=version.confined,
                 traceparent=allocation.trace,
             )
+            if allocation.withdrawn:
+                discovery = settings.discovery
+                task.linger_s = discovery.forget_route_after if spec.routes else discovery.forget_after
+            if allocation.devices or allocation.image_volumes:
+                task.devices = list(allocation.devices)
+                task.image_volumes = list(allocation.image_volumes or ())
+            if view.volumes:
+                task.volumes_used = volumes_used(view, allocation)
+                task.generation = volume.generation if (volume := volume_of(view, allocation)) else 0
+            if spec.mounts:
+                task.mount_grants, has_mounts = mount_grants(view, spec.tenant), True
             if allocation.resources != spec.resources:
                 task.resources = allocation.resources
             if allocation.run or spec.gang:
                 _add_run_and_gang(view, allocation, task)
             assignment.tasks.append(task)
-    for spec in assignment.templates.values():
+    for spec in assignment.templates.values() if view.secrets else ():
         assignment.secret_stamps |= {
             f"{spec.tenant}/{n}": stamp for n, stamp in stamps_now(view, spec).items()
         }
-    if any(spec.mounts for spec in assignment.templates.values()):
+    if has_mounts:
         assignment.writable_grants = writable_grants(view)
     return assignment
 

@@ -3,6 +3,8 @@
 from trimtab.changes import lifecycle
 from trimtab.changes.node_silence import judge_silence
 from trimtab.ledger.draft import Draft
+from trimtab.ledger.view import View
+from trimtab.model.records import Node
 from trimtab.model.settings import RegistrarSettings
 
 # Agents need a moment to reconnect after an outage of ours, however short `lost_after` is.
@@ -16,6 +18,11 @@ class Liveness:
         self._listened_s = 0.0
         self._heard_at: dict[str, float] = {}
         self._excused_until = 0.0
+        self._doubtful_s = (settings.heartbeat_s + settings.lost_after) / 2
+        # All nodes are looked over this often. In between, only those that could by then be in doubt.
+        self._look_over_s = (self._doubtful_s - settings.heartbeat_s) / 2
+        self._looked_over_at = float("-inf")
+        self._watched: dict[str, None] = {}
         self.fresh_grace()
 
     def listened(self, seconds: float) -> None:
@@ -24,16 +31,30 @@ class Liveness:
     def heard(self, node: str) -> None:
         self._heard_at[node] = self._listened_s
 
+    def changed(self, node: Node) -> None:
+        self._watched[node.name] = None
+
     def forget(self, node: str) -> None:
         self._heard_at.pop(node, None)
 
     def fresh_grace(self) -> None:
         self._heard_at.clear()
+        self._looked_over_at = float("-inf")
         self._excused_until = self._listened_s + max(0.0, _LEAST_FRESH_GRACE_S - self._settings.lost_after)
 
     def silence_s(self, node: str) -> float:
         # A node that is new to us starts its silence now.
         return self._listened_s - self._heard_at.setdefault(node, max(self._listened_s, self._excused_until))
+
+    def _to_watch(self, view: View) -> list[Node]:
+        if self._listened_s - self._looked_over_at >= self._look_over_s:
+            self._looked_over_at, quiet_s = self._listened_s, self._doubtful_s - self._look_over_s
+            self._watched = {
+                name: None
+                for name, node in view.nodes.items()
+                if node.maintained_until or (node.state != "lost" and self.silence_s(name) > quiet_s)
+            }
+        return [view.nodes[name] for name in self._watched if name in view.nodes]
 
     def judge(self, draft: Draft) -> None:
         view, lost_after = draft.view, self._settings.lost_after
@@ -41,12 +62,12 @@ class Liveness:
             # Silence means nothing while the ledger may list nodes that left long ago, and lack others.
             self.fresh_grace()
             return
-        for node in [node for node in view.nodes.values() if node.maintained_until]:
+        for node in [node for node in self._to_watch(view) if node.maintained_until]:
             self.heard(node.name)
             if (node.maintained_until or 0) <= draft.now:
                 lifecycle.end_maintenance(draft, node, node.trace)
-        doubtful_s = (self._settings.heartbeat_s + lost_after) / 2
-        silent = [n for n in view.nodes.values() if n.state != "lost" and self.silence_s(n.name) > doubtful_s]
+        present = (node for node in self._to_watch(view) if node.state != "lost")
+        silent = [node for node in present if self.silence_s(node.name) > self._doubtful_s]
         overdue = [node for node in silent if self.silence_s(node.name) > lost_after]
         was_emergency = view.emergency
         judge_silence(draft, silent, overdue, lost_after)

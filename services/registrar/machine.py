@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeVar
 
 from trimtab.changes import acceptance, divergence
 from trimtab.changes.reports import record_report
-from trimtab.ledger.draft import Draft
+from trimtab.ledger.draft import FLOOD_OF_NOTES, Draft
 from trimtab.ledger.view import View
 from trimtab.model.messages import Heartbeat, Holdings, Position, Receipt, Report, Standing
-from trimtab.model.records import Flag, Record
+from trimtab.model.records import Flag, Node, Record
 from trimtab.model.settings import Settings
 from trimtab.model.traffic import Traffic
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-REPORTS_PER_ROUND = 100
+REPORTS_PER_ROUND = 256
 
 Phase = Literal[
     "idle", "catching_up", "checking", "rechecking", "doubting", "adopting", "restoring", "recording"
@@ -74,6 +74,8 @@ class RegistrarMachine:
     def changed(self, old: Record | None, new: Record | None) -> list[Wake]:
         if isinstance(new, Flag) and new.name == "ledger-accepted":
             self._history.start_over()
+        elif isinstance(new, Node):
+            self.liveness.changed(new)
         self.dispatch.note_change(old, new)
         return self._resume_sending()
 
@@ -131,7 +133,8 @@ class RegistrarMachine:
                 return self._record(now_s)
             case _:
                 receipts = (Send(node, receipt) for node, receipt in outcome.items())
-                return self._step("idle", *receipts, *self._resume_sending())
+                again = [Wake.ROUND] * bool(self.reports)
+                return self._step("idle", *receipts, *again, *self._resume_sending())
 
     def _step(self, phase: Phase, *actions: Action) -> list[Action]:
         assert phase in STEPS[self.phase], f"the registrar cannot go from {self.phase} to {phase}"
@@ -235,7 +238,7 @@ def _end_restore(fleet: dict[str, Holdings], draft: Draft) -> int:
 
 
 def _record_reports(reports: dict[str, Report], draft: Draft) -> dict[str, Receipt]:
-    receipts = {}
+    receipts, left = {}, sum(len(report.tasks) for report in reports.values())
     for name, report in reports.items():
         before, copies = draft.view.nodes.get(name), {each.id for each in draft.view.set_aside_on[name]}
         if record_report(draft, name, report):
@@ -246,5 +249,7 @@ def _record_reports(reports: dict[str, Report], draft: Draft) -> dict[str, Recei
             receipts[name] = Receipt(report=report.id, wants_full_report=changed)
         elif not report.facts:
             receipts[name] = Receipt(wants_full_report=True)
-        draft.cut_if_large()
+        # A few left for a transaction of their own would each be an event.
+        if (left := left - len(report.tasks)) >= FLOOD_OF_NOTES or not report.tasks:
+            draft.cut_if_large()
     return receipts

@@ -13,18 +13,20 @@ from trimtab.model.records import Node, Record
 from trimtab.model.settings import Settings
 from trimtab.model.traffic import Traffic
 from trimtab.runtime.holdings import ECHO, read_holdings
-from trimtab.runtime.process import rest_after, run_together, wait_for_event
+from trimtab.runtime.process import run_together, wait_for_event, wait_for_turn
 from trimtab.runtime.service import Runtime, run_service
 
 from .actions import Action, Read, Send, Wake, Write
 from .assignment_sender import AssignmentSender
 from .certificates.keeper import CertificateKeeper
-from .machine import REPORTS_PER_ROUND, RegistrarMachine, take_first
+from .machine import REPORTS_PER_ROUND, RegistrarMachine
 from .publisher import Publisher
 from .revocations import Revocations
 from .stream_copies import StreamCopies
+from .turns import COMMON, Turns, awaiting_tenants
 
-_FEW_REPORTS = 20
+# About 500 statuses: enough that like ones share an event, and some 20 ms for another tenant to wait.
+_BYTES_PER_ROUND = 96 * 1024
 # Well within the second after which an agent repeats its report.
 _LONGEST_REST_S = 0.3
 
@@ -40,9 +42,11 @@ class Registrar:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._publisher = runtime, Publisher(runtime)
         self._machine = RegistrarMachine(runtime.view, runtime.settings, time.monotonic())
-        self._sender = AssignmentSender(runtime, self._machine.dispatch)
-        self._heartbeats: dict[str, tuple[bytes, Heartbeat | None]] = {}
+        self._sender = AssignmentSender(runtime, self._machine.dispatch, self._queue_report)
+        # By subject: the node, and its last heartbeat as it came and as it was read.
+        self._heartbeats: dict[bytes, tuple[str, bytes, Heartbeat]] = {}
         self._unread: dict[str, bytes] = {}
+        self._reporting = Turns(_LONGEST_REST_S)
         self._wakes = {wake: asyncio.Event() for wake in Wake}
 
     async def run(self) -> None:
@@ -52,7 +56,9 @@ class Registrar:
             stack.callback(view.listeners.remove, self._note_change)
             runtime.bus.on_reconnect.append(self._machine.liveness.fresh_grace)
             stack.callback(runtime.bus.on_reconnect.remove, self._machine.liveness.fresh_grace)
-            stack.push_async_callback(await runtime.bus.subscribe(subjects.FROM_NODES, self._receive))
+            stack.push_async_callback(
+                await runtime.bus.subscribe(subjects.FROM_NODES, self._receive, self._receive_repeat)
+            )
             await run_together(
                 self._publisher.run(),
                 self._echo(),
@@ -66,15 +72,33 @@ class Registrar:
 
     def _note_change(self, old: Record | None, new: Record | None) -> None:
         if isinstance(old, Node) and not new:
-            self._heartbeats.pop(old.name, None)
+            self._heartbeats.pop(subjects.from_node(old.name, "heartbeat").encode(), None)
         self._sender.note_change(old)
         for wake in self._machine.changed(old, new):
             self._wakes[wake].set()
 
+    def _receive_repeat(self, subject: bytes, data: bytes) -> bool:
+        """Nearly every heartbeat is the same as the node's last, and calls for no answer."""
+        if not (known := self._heartbeats.get(subject)) or known[1] != data:
+            return False
+        for action in self._machine.heard_heartbeat(known[0], known[2], time.monotonic()):
+            if not isinstance(action, Wake):
+                # To hear it twice does no harm.
+                return False
+            self._wakes[action].set()
+        return True
+
+    def _queue_report(self, node: str) -> None:
+        """Again after each assignment, since the agent reports on that only once it has its receipt."""
+        if node in self._unread:
+            for lane in awaiting_tenants(self._runtime.view, node) or [COMMON]:
+                self._reporting.add(node, lane)
+            self._wakes[Wake.ROUND].set()
+
     async def _receive(self, raw: Msg) -> None:
         node, machine = subjects.node_of(raw.subject), self._machine
         if node == ECHO:
-            await self._do(machine.echoed(time.monotonic()) + [Wake.ROUND] * bool(self._unread))
+            await self._do(machine.echoed(time.monotonic()))
         elif raw.subject.endswith(".holdings"):
             if holdings := read_holdings(self._runtime, raw):
                 await self._do(machine.heard_holdings(node, holdings))
@@ -82,11 +106,14 @@ class Registrar:
             # A later report holds all that an unanswered one did, so under load most are never read.
             if (data := self._runtime.bus.whole(raw)) is not None:
                 self._unread[node] = data
+                self._queue_report(node)
                 await self._do(machine.heard_report(node))
         elif raw.subject.endswith(".traffic"):
             if traffic := self._runtime.bus.read(raw, Traffic):
                 await self._do(machine.heard_traffic(node, traffic, time.time()))
-        elif heartbeat := self._heartbeat(node, raw):
+        elif heartbeat := self._runtime.bus.read(raw, Heartbeat):
+            if node in self._runtime.view.nodes and raw.subject.endswith(".heartbeat"):
+                self._heartbeats[raw.subject.encode()] = node, raw.data, heartbeat
             await self._do(machine.heard_heartbeat(node, heartbeat, time.monotonic()))
 
     async def _do(self, actions: list[Action]) -> None:
@@ -100,19 +127,10 @@ class Registrar:
                 case Read(revisions, catch_up):
                     if catch_up:
                         await runtime.follower.catch_up()
-                    hashes = {revision: await runtime.ledger.hash_at(revision) for revision in revisions}
+                    hashes = await runtime.ledger.hashes_at(revisions)
                     await self._do(machine.ledger_answered(hashes, time.monotonic()))
                 case Write(change):
                     await self._do(machine.ledger_answered(await runtime.transact(change), time.monotonic()))
-
-    def _heartbeat(self, node: str, raw: Msg) -> Heartbeat | None:
-        """Nearly every one is the same as the node's last, and need not be read again."""
-        data, heartbeat = self._heartbeats.get(node, (None, None))
-        if data != raw.data or not heartbeat:
-            heartbeat = self._runtime.bus.read(raw, Heartbeat)
-            if node in self._runtime.view.nodes:
-                self._heartbeats[node] = raw.data, heartbeat
-        return heartbeat
 
     async def _echo(self) -> None:
         while True:
@@ -127,21 +145,20 @@ class Registrar:
 
     async def _record(self) -> None:
         while True:
-            await wait_for_event(self._wakes[Wake.ROUND], None)
-            began, waiting = time.monotonic(), len(self._unread) + len(self._machine.reports)
+            await wait_for_turn(self._wakes[Wake.ROUND], self._reporting.wait_s(time.monotonic()))
             try:
-                for _ in range(0, waiting or 1, REPORTS_PER_ROUND):
-                    await self._do(self._machine.begin_round(self._read_reports(), time.monotonic()))
-                    await asyncio.sleep(0)
-                    await self._publisher.let_catch_up()
+                await self._do(self._machine.begin_round(self._read_reports(), time.monotonic()))
             except (Unavailable, Conflict):
                 self._machine.ledger_failed()
-            if waiting > _FEW_REPORTS:
-                await rest_after(began, _LONGEST_REST_S)
+            await self._publisher.let_catch_up()
 
     def _read_reports(self) -> dict[str, Report]:
+        def cost(node: str) -> int:
+            return max(len(self._unread[node]), _BYTES_PER_ROUND // REPORTS_PER_ROUND)
+
+        parse = self._runtime.bus.parse
         return {
             node: report
-            for node, data in take_first(self._unread).items()
-            if (report := self._runtime.bus.parse(subjects.from_node(node, "report"), data, Report))
+            for node in self._reporting.take(time.monotonic(), _BYTES_PER_ROUND, cost)
+            if (report := parse(subjects.from_node(node, "report"), self._unread.pop(node), Report))
         }

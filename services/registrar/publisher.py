@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 
 import nats.errors
 from nats.aio.msg import Msg
-from nats.js.api import DiscardPolicy, StorageType, StreamConfig
+from nats.js.api import DiscardPolicy, PubAck, StorageType, StreamConfig
 from nats.js.errors import APIError, NotFoundError
 from opentelemetry.trace import SpanKind
 
@@ -18,6 +19,7 @@ from trimtab.ledger.transaction import Entry, LogGap
 from trimtab.model.errors import Unavailable
 from trimtab.model.messages import Position
 from trimtab.model.pulse import PulseReply
+from trimtab.runtime.process import wait_for_event
 from trimtab.runtime.service import RETRY_S, Runtime
 from trimtab.runtime.tracing import messaging
 
@@ -32,6 +34,9 @@ _STREAM = StreamConfig(
     max_msgs=200_000,
 )
 _PAGE = 32
+# Of the entries that the view has taken in. If it is further behind, it reads them from Redis.
+_HELD = 64
+_ANSWER_S = 2.0
 _CATCH_UP_S = 1.0
 _AWAITED_TOGETHER = 128
 
@@ -47,16 +52,19 @@ def _words(error: Exception) -> str:
 class Publisher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._stream = runtime.bus.client.jetstream(timeout=2)
+        self._stream = runtime.bus.client.jetstream(timeout=_ANSWER_S)
         self._published: Position | None = None
         # The stream's number for the latest event that it is known to hold.
         self._sequence = 0
         self._reconnected = False
         self._complaint = ""
+        self._held: deque[Entry] = deque(maxlen=_HELD)
+        self._news = asyncio.Event()
 
     async def run(self) -> None:
         unsubscribe = await self._runtime.bus.subscribe(subjects.PULSE, self._answer_pulse)
         self._runtime.bus.on_reconnect.append(self._doubt_stream)
+        self._runtime.follower.readers.append(self._hold)
         try:
             while True:
                 try:
@@ -71,13 +79,14 @@ class Publisher:
                 await asyncio.sleep(RETRY_S)
         finally:
             self._runtime.bus.on_reconnect.remove(self._doubt_stream)
+            self._runtime.follower.readers.remove(self._hold)
             await unsubscribe()
 
     async def let_catch_up(self) -> None:
-        """Waits a moment if it is far behind. Every service hears late of what is committed meanwhile."""
-        deadline = time.monotonic() + _CATCH_UP_S
+        """Waits a moment if it is so far behind that the log might drop what it has yet to publish."""
+        deadline, most = time.monotonic() + _CATCH_UP_S, self._runtime.settings.ledger.log_length // 4
         while self._published and time.monotonic() < deadline and not self._complaint:
-            if self._runtime.view.position.revision - self._published.revision <= _PAGE:
+            if self._runtime.view.position.revision - self._published.revision <= most:
                 return
             await asyncio.sleep(0.01)
 
@@ -96,22 +105,36 @@ class Publisher:
 
     def _doubt_stream(self) -> None:
         self._reconnected = True
+        self._news.set()
+
+    def _hold(self, entry: Entry) -> None:
+        self._held.append(entry)
+        self._news.set()
 
     async def _publish(self) -> None:
-        ledger = self._runtime.ledger
         self._reconnected = False
-        position = await self._resume_point()
+        position, reached_end = await self._resume_point(), False
         while not self._reconnected:
-            entries = await ledger.entries_after(position, _PAGE)
-            if not entries:
-                self._complaint = ""
-                await ledger.wait_beyond(position)
-                continue
-            for entry in entries:
-                self._runtime.follower.offer(entry)
-            await self._send(entries)
-            position = self._published = entries[-1].position
+            entries = self._held_after(position)
+            if not entries and (not reached_end or self._runtime.view.position.revision > position.revision):
+                entries = await self._runtime.ledger.entries_after(position, _PAGE)
+                reached_end = len(entries) < _PAGE
+                for entry in entries:
+                    self._runtime.follower.offer(entry)
+            elif not entries:
+                await wait_for_event(self._news, None)
+            if entries:
+                await self._send(entries)
+                position = self._published = entries[-1].position
             self._complaint = ""
+
+    def _held_after(self, position: Position) -> list[Entry]:
+        held = self._held
+        while held and held[0].position.revision <= position.revision:
+            held.popleft()
+        if not held or not held[0].follows(position):
+            return []
+        return [held.popleft() for _ in range(min(len(held), _PAGE))]
 
     async def _resume_point(self) -> Position:
         """The stream itself says how far it got, since NATS may have lost what it acknowledged."""
@@ -146,25 +169,39 @@ class Publisher:
             return None
 
     async def _send(self, entries: list[Entry]) -> None:
-        events = [event for entry in entries for event in codec.events_of(entry)]
-        for start in range(0, len(events), _AWAITED_TOGETHER):
-            if not self._runtime.bus.connected:
-                raise Unavailable("the bus is not connected")
-            # Tasks start in order, and each writes its message before it first waits.
-            sent = map(self._send_one, events[start : start + _AWAITED_TOGETHER])
-            for outcome in await asyncio.gather(*sent, return_exceptions=True):
-                if outcome:
-                    raise outcome
+        """Events go out without waiting for the answers to those before them."""
+        answers: list[asyncio.Future[PubAck]] = []
+        try:
+            for entry in entries:
+                for event in codec.events_of(entry):
+                    if len(answers) >= _AWAITED_TOGETHER:
+                        await self._await(answers)
+                    answers.append(await self._send_one(event))
+                await asyncio.sleep(0)
+            await self._await(answers)
+        finally:
+            for answer in answers:
+                # Or asyncio would log each error that nobody has looked at.
+                if not answer.cancel() and not answer.cancelled():
+                    answer.exception()
 
-    async def _send_one(self, event: codec.Event) -> None:
+    async def _await(self, answers: list[asyncio.Future[PubAck]]) -> None:
+        async with asyncio.timeout(_ANSWER_S):
+            for answer in answers:
+                self._sequence = max((await answer).seq, self._sequence)
+        answers.clear()
+
+    async def _send_one(self, event: codec.Event) -> asyncio.Future[PubAck]:
+        if not self._runtime.bus.connected:
+            raise Unavailable("the bus is not connected")
         headers = {"Nats-Msg-Id": event.id} | (
             {"traceparent": event.traceparent} if event.traceparent else {}
         )
         subject = subjects.operation(event.kind, event.state, event.tenant)
         sent_ns = time.time_ns()
-        stored = await self._stream.publish(subject, codec.encode(event), headers=headers)
-        self._sequence = max(self._sequence, stored.seq)
+        answer = await self._stream.publish_async(subject, codec.encode(event), headers=headers)
         if event.traceparent:
             sent = messaging("send", subject) | {"messaging.message.id": event.id}
             name = f"publish {event.kind}.{event.state}"
             self._runtime.tracing.start(name, event.traceparent, SpanKind.PRODUCER, sent, sent_ns).end()
+        return answer

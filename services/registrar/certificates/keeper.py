@@ -12,7 +12,18 @@ from typing import Protocol
 from msgspec import DecodeError, json
 
 from trimtab.model.errors import Conflict, Unavailable
-from trimtab.model.records import AcmeAccount, Certificate, Flag, Host, Node, Record, Secret, Tenant, Workload
+from trimtab.model.records import (
+    AcmeAccount,
+    Allocation,
+    Certificate,
+    Flag,
+    Host,
+    Node,
+    Record,
+    Secret,
+    Tenant,
+    Workload,
+)
 from trimtab.queries.certificates import unread
 from trimtab.runtime.process import rest_after, retry, run_together, wait_for_event
 from trimtab.runtime.service import RETRY_S, Runtime
@@ -137,6 +148,8 @@ async def ask_issuer(order: Order) -> Outcome:
 
 def _matters(record: Record | None) -> object:
     match record:
+        case None | Allocation():
+            return None
         case Workload() if not record.run and (record.spec.routes or record.update):
             return record.spec.routes, bool(record.update), record.updated_at
         case Node() if record.edge_ports:

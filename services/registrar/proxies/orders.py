@@ -1,7 +1,6 @@
 """The proxies' part of each assignment, and which nodes a change makes due for one."""
 
 from trimtab.ledger.view import View
-from trimtab.model.messages import Assignment
 from trimtab.model.records import Allocation, Node, NodeKey, Record, Revocation, Version, Workload
 from trimtab.model.settings import Settings
 from trimtab.model.spec.levels import PROXY_LEVEL
@@ -10,6 +9,7 @@ from trimtab.model.traffic import PEER_LIFE_S, Mesh, Traffic
 from trimtab.queries.certificates import concerns_edges
 from trimtab.queries.discovery import is_polled
 
+from ..outgoing import Assignment
 from .edges import Edges
 from .neighbours import Neighbours
 from .targets import peer_name, peer_of

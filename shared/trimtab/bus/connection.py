@@ -14,6 +14,7 @@ from typing import TypeVar
 import nats.errors
 from nats.aio.client import Client, Srv
 from nats.aio.msg import Msg
+from nats.protocol.parser import Parser
 from pydantic import ValidationError
 
 from ..model.errors import Unavailable
@@ -25,6 +26,8 @@ from ..system.tls_trust import read_ca, trusting
 log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Message)
+# Given a message's subject and data as they arrive. Says whether it has dealt with the message.
+Shortcut = Callable[[bytes, bytes], bool]
 
 # NATS takes 1 MiB at most, so a larger message travels in pieces.
 _PIECE_BYTES = 768 * 1024
@@ -33,15 +36,51 @@ _PIECE_HEADER = "Trimtab-Piece"
 # Of all the messages whose last pieces are awaited, and may never come.
 _MAX_HELD_PIECES = 4 * _MAX_PIECES
 _MALFORMED_LOG_S = 1.0
+# What another message may have to wait while a stream of those that take a shortcut is gathered.
+_GATHER_S = 0.005
 
 # The way that the client upgrades to TLS makes asyncio warn, harmlessly, whenever a connection ends.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
+
+
+class _GatheringParser(Parser):
+    """To wake for a message costs ten times what a shortcut does, so a stream of them is read in batches."""
+
+    def __init__(self, client: "_Client") -> None:
+        super().__init__(client)
+        self._last_s = float("-inf")
+
+    async def parse(self, data: bytes = b"") -> None:
+        client = self.nc
+        shortcuts, others = client.shortcuts_taken, client.stats["in_msgs"]
+        await super().parse(data)
+        if client.shortcuts_taken == shortcuts:
+            return
+        last_s, self._last_s = self._last_s, time.monotonic()
+        is_stream = self._last_s - last_s < 2 * _GATHER_S
+        if is_stream and client.stats["in_msgs"] == others and not self.buf:
+            client.pause_reading(_GATHER_S)
 
 
 class _Client(Client):
     def __init__(self, skip: Callable[[str, Exception], None]) -> None:
         super().__init__()
         self._skip = skip
+        # By the id of their subscription.
+        self.shortcuts: dict[int, Shortcut] = {}
+        self.shortcuts_taken = 0
+        self._ps = _GatheringParser(self)
+
+    def pause_reading(self, seconds: float) -> None:
+        def resume() -> None:
+            if not socket.is_closing():
+                socket.resume_reading()
+
+        # A WebSocket has none.
+        if (writer := getattr(self._transport, "_io_writer", None)) and not writer.is_closing():
+            socket = writer.transport
+            socket.pause_reading()
+            asyncio.get_running_loop().call_later(seconds, resume)
 
     async def _connect_to_server(self, s: Srv) -> None:
         """By address, so that no lookup is waited for here. TLS still checks the server's name."""
@@ -59,7 +98,10 @@ class _Client(Client):
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         """NATS passes on any bytes as a subject, and the plain client stops at one that is not UTF-8."""
         try:
-            await super()._process_msg(sid, subject, reply, data, headers)
+            if not headers and (shortcut := self.shortcuts.get(sid)) and shortcut(subject, data):
+                self.shortcuts_taken += 1
+            else:
+                await super()._process_msg(sid, subject, reply, data, headers)
         except (ValueError, LookupError) as error:
             self._skip(subject.decode(errors="replace"), error)
 
@@ -67,7 +109,7 @@ class _Client(Client):
 class Bus:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.client: Client = _Client(self.skip)
+        self.client = _Client(self.skip)
         # Called after each reconnection, when anything may have been missed.
         self.on_reconnect: list[Callable[[], None]] = []
         self.malformed = 0
@@ -172,12 +214,18 @@ class Bus:
             await raw.respond(reply.model_dump_json().encode())
 
     async def subscribe(
-        self, subject: str, handle: Callable[[Msg], Awaitable[None]]
+        self, subject: str, handle: Callable[[Msg], Awaitable[None]], shortcut: Shortcut | None = None
     ) -> Callable[[], Awaitable[None]]:
-        """Handles messages one at a time, in order. Returns the function that unsubscribes."""
+        """Handles messages one at a time, in order. Returns the function that unsubscribes.
+
+        Those that `shortcut` deals with go no further, and so overtake any that wait to be handled.
+        """
         subscription = await self.client.subscribe(subject, cb=handle)
+        if shortcut:
+            self.client.shortcuts[subscription._id] = shortcut
 
         async def unsubscribe() -> None:
+            self.client.shortcuts.pop(subscription._id, None)
             try:
                 await subscription.unsubscribe()
             except (OSError, nats.errors.Error) as error:

@@ -150,10 +150,13 @@ class _StoredNotes:
 
     def __init__(self, entry: _StoredEntry) -> None:
         self._entry = entry
+        self._decoded: list[Allocation] | None = None
 
     def _rows(self) -> Iterator[Allocation]:
-        columns = _load_columns(self._entry.columns)
-        return iter(from_columns(columns) if columns else ())
+        if self._decoded is None:
+            columns = _load_columns(self._entry.columns)
+            self._decoded = from_columns(columns) if columns else []
+        return iter(self._decoded)
 
     def __iter__(self) -> Iterator[Note]:
         notes, rows, passing = [], self._rows(), dict[Any, Any]()

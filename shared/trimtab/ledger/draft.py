@@ -25,7 +25,7 @@ BATCH_RECORDS = 250
 # Up to this many like changes stay separate events, each with its own slot and reason.
 SEPARATE_NOTES = 12
 # Unless the transaction has this many in all.
-_FLOOD_OF_NOTES = 200
+FLOOD_OF_NOTES = 200
 _MAX_REASON_LENGTH = 2000
 
 # The cause of a decision that stats led to. They carry no trace, or an idle cluster would make thousands.
@@ -317,7 +317,7 @@ def _merged(notes: list[Note]) -> list[Note]:
     alike: dict[tuple[str | None, ...], list[Note]] = {}
     for note in notes:
         alike.setdefault((note.kind, note.state, note.tenant, note.workload), []).append(note)
-    merged, separate = [], SEPARATE_NOTES if len(notes) < _FLOOD_OF_NOTES else 1
+    merged, separate = [], SEPARATE_NOTES if len(notes) < FLOOD_OF_NOTES else 1
     for group in alike.values():
         first = group[0]
         # Whoever waits for a run hears of it by itself.

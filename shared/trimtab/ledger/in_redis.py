@@ -25,8 +25,6 @@ _KEYS = [
     for name in ("head", "records", "versions", "counters", "log", "hashes", "applied", "fences")
 ]
 _HEAD, _RECORDS, _VERSIONS, _COUNTERS, _LOG, _HASHES, _APPLIED, _FENCES = _KEYS
-# Must end before the socket's timeout would cut it.
-_BLOCK_MS = 2000
 # Redis takes a few milliseconds over so many.
 _RECORDS_IN_A_PART = 2000
 
@@ -212,15 +210,19 @@ class RedisLedger:
             at_once = redis.pipeline(transaction=True).hgetall(_HEAD).xrange(_LOG, count=1)
             return next(iter(self._entries(*await at_once.execute())), None)
 
-    async def wait_beyond(self, position: Position) -> None:
-        """Returns when the log has grown past `position`, or after a short while."""
-        async with self._primary.reached() as redis:
-            await redis.xread({_LOG: f"{position.revision}-0"}, count=1, block=_BLOCK_MS)
-
     async def hash_at(self, revision: int) -> str | None:
         async with self._primary.reached() as redis:
             found = await redis.hget(_HASHES, revision)
         return found.decode() if found else None
+
+    async def hashes_at(self, revisions: list[int]) -> dict[int, str | None]:
+        if not revisions:
+            return {}
+        async with self._primary.reached() as redis:
+            found = await redis.hmget(_HASHES, revisions)
+        return {
+            revision: each.decode() if each else None for revision, each in zip(revisions, found, strict=True)
+        }
 
     async def acquire(self, name: str, holder: str, duration_s: float) -> Lease | None:
         keys = [f"{_PREFIX}lease:{name}", _FENCES]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, SerializationInfo, field_serializer
+from pydantic import AfterValidator, Field, field_serializer
 
 from .actors import ActorKind, Origin
 from .names import DottedName, Label, Name
@@ -189,13 +189,13 @@ class Assignment(Message):
     accepted_at: Measure = 0.0
 
     @field_serializer("templates", when_used="json")
-    def _without_defaults(self, templates: dict[str, WorkloadSpec], info: SerializationInfo) -> Any:
-        """An older agent refuses a field that it does not know. A context keeps what was dumped."""
-        dumped = {} if info.context is None else info.context
-        for key in templates.keys() - dumped.keys():
-            # No agent needs `rightsize`: each task says what it books.
-            dumped[key] = templates[key].model_dump(mode="json", exclude={"rightsize"}, exclude_defaults=True)
-        return {key: dumped[key] for key in templates}
+    def _without_defaults(self, templates: dict[str, WorkloadSpec]) -> Any:
+        return {key: as_template(spec) for key, spec in templates.items()}
+
+
+def as_template(spec: WorkloadSpec) -> dict[str, Any]:
+    """An older agent refuses a field that it does not know. None needs `rightsize`: tasks have bookings."""
+    return spec.model_dump(mode="json", exclude={"rightsize"}, exclude_defaults=True)
 
 
 class TaskStatus(Part):

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+SCHEMA = 1
+
 Measure = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 Bytes = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -13,4 +15,4 @@ class Part(BaseModel):
 
 
 class Message(Part):
-    schema_version: int = Field(default=1, alias="schema")
+    schema_version: int = Field(default=SCHEMA, alias="schema")

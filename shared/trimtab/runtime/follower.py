@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 from nats.aio.msg import Msg
 
@@ -49,6 +50,8 @@ class Follower:
         self.view = view
         # Each is set whenever the view moves.
         self.wakers: set[asyncio.Event] = set()
+        # Each is given every entry that the view takes in.
+        self.readers: list[Callable[[Entry], None]] = []
         # When it last caught up, on the monotonic clock, and whether an attempt has failed since.
         self.current_at_s, self.failing = time.monotonic(), False
         # Since when it has done so without a break.
@@ -86,6 +89,8 @@ class Follower:
         following: Entry | None = held if held and held.position == entry.position else entry
         while following and following.follows(view.position):
             view.fold(following)
+            for reader in self.readers:
+                reader(following)
             self._wake()
             following = self._early.pop(view.position.revision + 1, None)
         return view.position.revision >= revision

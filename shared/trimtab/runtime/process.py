@@ -6,7 +6,6 @@ import gc
 import logging
 import os
 import signal
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -114,3 +113,12 @@ async def retry(
 async def rest_after(began: float, longest_s: float) -> None:
     """After a round of a burst, so that the next round takes in many changes at the cost of one."""
     await asyncio.sleep(min(_REST_PER_WORK * (time.monotonic() - began), longest_s))
+
+
+async def wait_for_turn(event: asyncio.Event, timeout_s: float | None) -> None:
+    """`wait_for_event` for a loop that may have work at once. It always lets other tasks run."""
+    if timeout_s == 0 or event.is_set():
+        await asyncio.sleep(0)
+        event.clear()
+    else:
+        await wait_for_event(event, timeout_s and max(timeout_s, 0.001))

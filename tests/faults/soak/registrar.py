@@ -7,6 +7,7 @@ from tests.faults.soak.rules import published
 from tests.faults.soak.timeline import Signal
 from trimtab.ledger.transaction import LogGap
 from trimtab.model.errors import Conflict, Unavailable
+from trimtab.model.messages import Assignment
 from trimtab_services.registrar.actions import Read, Send, Wake
 from trimtab_services.registrar.machine import RegistrarMachine
 
@@ -111,9 +112,11 @@ class Registrar(Copy):
     def _tell(self):
         dispatch = self._machine.dispatch
         while True:
-            yield self._wakes[Wake.SENDER], None
-            for name in dispatch.due():
-                if assignment := dispatch.take(name, self.timeline.now, self.wall_clock):
+            wait_s = dispatch.wait_s(self.timeline.now)
+            yield self._wakes[Wake.SENDER], None if wait_s is None else max(wait_s, 0.001)
+            for name in dispatch.due(self.timeline.now):
+                if built := dispatch.take(name, self.timeline.now, self.wall_clock):
+                    assignment = Assignment.model_validate(built, from_attributes=True)
                     self.cluster.rules.traffic.told(self.view, name, assignment)
                     assignment.secrets = self._secrets_for(assignment.templates.values())
                     self._send(name, "hear_assignment", assignment)

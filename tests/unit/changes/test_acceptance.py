@@ -12,7 +12,7 @@ from trimtab.changes.restoration import restored_ledger
 from trimtab.ledger.copies import copy_of
 from trimtab.ledger.view import View
 from trimtab.model.api.backup import Restorable
-from trimtab.model.messages import HeldTask, Holdings, NodeFacts, Position, Standing, TaskStatus
+from trimtab.model.messages import Assignment, HeldTask, Holdings, NodeFacts, Position, Standing, TaskStatus
 from trimtab.model.records import Token
 from trimtab_services.api.audit.totals import audit
 from trimtab_services.registrar.assignments import assignment_for
@@ -21,7 +21,9 @@ from trimtab_services.registrar.assignments import assignment_for
 def holdings_of(world):
     fleet = {}
     for name, node in world.view.nodes.items():
-        given = assignment_for(world.view, name, world.settings)
+        given = Assignment.model_validate(
+            assignment_for(world.view, name, world.settings), from_attributes=True
+        )
         tasks = [
             HeldTask(
                 task=task,

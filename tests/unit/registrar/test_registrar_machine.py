@@ -62,7 +62,7 @@ class Shell:
 
     def told(self):
         dispatch = self.machine.dispatch
-        return [node for node in dispatch.due() if dispatch.take(node, self.now_s, self.now_s)]
+        return [node for node in dispatch.due(self.now_s) if dispatch.take(node, self.now_s, self.now_s)]
 
     @property
     def lost_position(self):

@@ -12,6 +12,7 @@ from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.reasons import SizeWhy, TaskWhy
 from trimtab.model.records import NEW_SLOTS
 from trimtab_services.registrar.assignments import assignment_for
+from trimtab_services.registrar.outgoing import encode, encode_template
 
 MiB = 2**20
 # It shrinks after 100 s of history.
@@ -342,7 +343,8 @@ def test_an_agent_is_told_the_booking_and_never_the_section():
     world = shrunk(1)
     assignment = assignment_for(world.view, "n1", world.settings)
     assert assignment.tasks[0].resources == world.live()[0].resources
-    assert "rightsize" not in assignment.model_dump_json()
+    templates = {key: encode_template(spec) for key, spec in assignment.templates.items()}
+    assert b"rightsize" not in encode(assignment, templates)
 
 
 @pytest.mark.parametrize(
