@@ -28,8 +28,14 @@ class Liveness:
     def listened(self, seconds: float) -> None:
         self._listened_s += seconds
 
-    def heard(self, node: str) -> None:
-        self._heard_at[node] = self._listened_s
+    def heard(self, node: str, ahead_s: float = 0.0) -> None:
+        """`ahead_s` is the listening that has yet to be counted."""
+        self._heard_at[node] = self._listened_s + ahead_s
+
+    @property
+    def calm_s(self) -> float:
+        """How long the next judgement can wait, since no node is near its time."""
+        return 0.0 if self._watched else self._look_over_s
 
     def changed(self, node: Node) -> None:
         self._watched[node.name] = None

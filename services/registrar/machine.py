@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 REPORTS_PER_ROUND = 256
+_CALM_ECHO_S = 1.0
 
 Phase = Literal[
     "idle", "catching_up", "checking", "rechecking", "doubting", "adopting", "restoring", "recording"
@@ -54,7 +55,9 @@ class RegistrarMachine:
         self.liveness = Liveness(settings.registrar)
         self._view, self._history = view, History(view, settings.registrar)
         self.dispatch = Dispatch(view, settings, self._history, self.liveness)
-        self.echo_s, self._echoed_at_s = min(0.25, settings.registrar.lost_after / 10), now_s
+        self._echo_s, self._echoed_at_s = min(0.25, settings.registrar.lost_after / 10), now_s
+        # Before the echo that may be on its way, and before the next.
+        self._pauses_s = self._echo_s, self._echo_s
         self.reports: dict[str, Report] = {}
         self._awaited: list[str] = []
         # Of the round under way: who is yet to be judged, who was a stranger, and what is being written.
@@ -63,13 +66,20 @@ class RegistrarMachine:
         self._behind: dict[str, Holdings] = {}
         self._batch: dict[str, Report] = {}
 
+    def next_echo_s(self) -> float:
+        """The pause before the next echo, which is longer while nothing waits for time to pass."""
+        is_calm = self._history.waited and not self._has_work and not self._view.emergency
+        pause_s = _CALM_ECHO_S if is_calm and self.liveness.calm_s >= _CALM_ECHO_S else self._echo_s
+        self._pauses_s = self._pauses_s[1], pause_s
+        return pause_s
+
     def echoed(self, now_s: float) -> list[Action]:
         """It has heard its own message on the bus, and so could have heard the nodes'."""
-        listened_s, self._echoed_at_s = min(now_s - self._echoed_at_s, 2 * self.echo_s), now_s
+        listened_s = min(now_s - self._echoed_at_s, max(self._pauses_s) + self._echo_s)
+        self._echoed_at_s = now_s
         self.liveness.listened(listened_s)
         self._history.listened(listened_s)
-        has_work = self._history.has_work or bool(self.reports)
-        return [Wake.LIVENESS, *[Wake.ROUND] * has_work, *self._resume_sending()]
+        return [Wake.LIVENESS, *[Wake.ROUND] * self._has_work, *self._resume_sending()]
 
     def changed(self, old: Record | None, new: Record | None) -> list[Wake]:
         if isinstance(new, Flag) and new.name == "ledger-accepted":
@@ -80,13 +90,13 @@ class RegistrarMachine:
         return self._resume_sending()
 
     def heard_heartbeat(self, node: str, heartbeat: Heartbeat, now_s: float) -> list[Action]:
-        self.liveness.heard(node)
+        self._heard(node, now_s)
         self._history.heard(node, heartbeat)
         return self._answer(node, heartbeat.position, now_s) if self._history.in_step(node) else [Wake.ROUND]
 
-    def heard_report(self, node: str) -> list[Action]:
+    def heard_report(self, node: str, now_s: float) -> list[Action]:
         """The shell reads only each node's latest, and hands that to `begin_round`."""
-        self.liveness.heard(node)
+        self._heard(node, now_s)
         return [Wake.ROUND]
 
     def heard_traffic(self, node: str, traffic: Traffic, wall_s: float) -> list[Action]:
@@ -135,6 +145,15 @@ class RegistrarMachine:
                 receipts = (Send(node, receipt) for node, receipt in outcome.items())
                 again = [Wake.ROUND] * bool(self.reports)
                 return self._step("idle", *receipts, *again, *self._resume_sending())
+
+    @property
+    def _has_work(self) -> bool:
+        return self._history.has_work or bool(self.reports)
+
+    def _heard(self, node: str, now_s: float) -> None:
+        # Or the long pauses between echoes would be added to its silence.
+        ahead_s = now_s - self._echoed_at_s - self._echo_s
+        self.liveness.heard(node, 0.0 if ahead_s < 0 else ahead_s if ahead_s < _CALM_ECHO_S else _CALM_ECHO_S)
 
     def _step(self, phase: Phase, *actions: Action) -> list[Action]:
         assert phase in STEPS[self.phase], f"the registrar cannot go from {self.phase} to {phase}"

@@ -15,6 +15,7 @@ from trimtab.model.traffic import Traffic
 from trimtab.runtime.holdings import ECHO, read_holdings
 from trimtab.runtime.process import run_together, wait_for_event, wait_for_turn
 from trimtab.runtime.service import Runtime, run_service
+from trimtab.system.ticks import to_next_tick
 
 from .actions import Action, Read, Send, Wake, Write
 from .assignment_sender import AssignmentSender
@@ -107,7 +108,7 @@ class Registrar:
             if (data := self._runtime.bus.whole(raw)) is not None:
                 self._unread[node] = data
                 self._queue_report(node)
-                await self._do(machine.heard_report(node))
+                await self._do(machine.heard_report(node, time.monotonic()))
         elif raw.subject.endswith(".traffic"):
             if traffic := self._runtime.bus.read(raw, Traffic):
                 await self._do(machine.heard_traffic(node, traffic, time.time()))
@@ -135,7 +136,7 @@ class Registrar:
     async def _echo(self) -> None:
         while True:
             await self._runtime.bus.send(subjects.from_node(ECHO, "heartbeat"), Heartbeat())
-            await asyncio.sleep(self._machine.echo_s)
+            await asyncio.sleep(to_next_tick(self._machine.next_echo_s()))
 
     async def _judge(self) -> None:
         while True:

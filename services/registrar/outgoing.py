@@ -29,8 +29,9 @@ def _struct_of(model: type[BaseModel], *, always: tuple[str, ...] = ()) -> Any:
 
 
 if TYPE_CHECKING:
-    Assignment, Task = messages.Assignment, messages.Task
+    Assignment = messages.Assignment
     CollectionRules = messages.CollectionRules
+    Task = messages.Task
 else:
     # Settings are always stated, since another release's agent may have other defaults.
     Assignment = _struct_of(messages.Assignment, always=("schema_version", "gc", "heartbeat_s", "stats_s"))

@@ -63,7 +63,7 @@ class Turns:
         short = {} if self._few_went_last and self._left else self._short_lanes()
         self._few_went_last = bool(short)
         taken = self._in_turn(short or self._left, budget, cost)
-        if taken and not short:
+        if taken and not self._few_went_last:
             self._served += len(taken)
             self._rests_until_s = now_s + min(self._served * _REST_PER_NODE_S, self._longest_rest_s)
         return taken

@@ -34,7 +34,7 @@ class Registrar(Copy):
     def hear_report(self, name, report):
         if self.view:
             self._unread[name] = report
-            self._do(self._machine.heard_report(name))
+            self._do(self._machine.heard_report(name, self.timeline.now))
 
     def hear_traffic(self, name, traffic):
         if self.view:
@@ -74,7 +74,7 @@ class Registrar(Copy):
     def _echo(self):
         bus = self.cluster.bus
         while True:
-            yield _ECHO_S
+            yield max(_ECHO_S, self._machine.next_echo_s())
             if self.name not in bus.mute and self.name not in bus.deaf:
                 self._do(self._machine.echoed(self.timeline.now))
 

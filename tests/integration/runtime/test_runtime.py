@@ -163,3 +163,35 @@ async def test_one_copy_leads_and_another_takes_over(connect, tasks):
     leader.cancel()
     await until(lambda: second in leading)
     assert second.view.workloads
+
+
+async def test_a_stream_of_shortcuts_holds_no_other_message_back(connect):
+    sender, hearer = (await connect("api")).bus, (await connect("registrar")).bus
+    quick, handled = [], []
+
+    async def handle(raw):
+        handled.append(raw.data)
+
+    await hearer.subscribe("beats", handle, lambda _, data: data == b"same" and not quick.append(data))
+    await hearer.client.flush()
+    for number in range(200):
+        await sender.send_encoded("beats", b"same" if number % 50 < 49 else b"%d" % number)
+        await asyncio.sleep(0.001)
+    await until(lambda: len(handled) == 4)
+    assert (len(quick), handled) == (196, [b"49", b"99", b"149", b"199"])
+
+
+async def test_the_publisher_reads_from_redis_what_it_no_longer_holds(connect, tasks):
+    api, registrar = await connect("api"), await connect("registrar")
+    heard = await api.bus.client.subscribe("trimtab.op.apply.done.media.live")
+    await apply(api, "first")
+    tasks(Publisher(registrar).run())
+    await heard.next_msg(30)
+    names = [f"w{number}" for number in range(80)]
+    for name in names:
+        await apply(api, name)
+    # All at once, as after a pause.
+    for entry in await registrar.ledger.entries_after(registrar.view.position):
+        registrar.follower.offer(entry)
+    events = [OperationEvent.model_validate_json((await heard.next_msg(30)).data) for _ in names]
+    assert [event.workload for event in events] == names

@@ -1,10 +1,11 @@
 from tests.support.world import Sandbox
 from trimtab.changes import intents
 from trimtab.changes.reports import record_report
-from trimtab.model.messages import Report, TaskStatus
+from trimtab.model.messages import Assignment, Report, TaskStatus
 from trimtab.simulation.world import obey
 from trimtab_services.registrar.assignments import assignment_for
 from trimtab_services.registrar.liveness import Liveness
+from trimtab_services.registrar.outgoing import encode, encode_template
 
 
 def listen(world, liveness, seconds, heard):
@@ -32,6 +33,17 @@ def test_a_repeated_late_or_foreign_report_changes_nothing():
     for node, again in (("n1", report), ("n1", late), ("n2", foreign)):
         world.change(lambda draft, node=node, again=again: record_report(draft, node, again))
     assert world.view.position == position
+
+
+def test_an_agent_reads_the_assignment_that_was_built():
+    world = Sandbox(nodes=1)
+    world.apply("web", replicas=2, ports=["http"], env={"SAID": 'a "quoted" \u00e9'})
+    world.apply("db", volumes={"data": {"at": "/data"}})
+    built = assignment_for(world.view, "n1", world.settings)
+    sent = encode(built, {key: encode_template(spec) for key, spec in built.templates.items()})
+    read = Assignment.model_validate_json(sent)
+    assert read.model_dump() == Assignment.model_validate(built, from_attributes=True).model_dump()
+    assert len(read.tasks) == 3 and b'"schema":1' in sent and b"mount_grants" not in sent
 
 
 def test_a_silent_node_is_lost_and_all_it_held_is_recovered():

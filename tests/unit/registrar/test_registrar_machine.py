@@ -3,6 +3,8 @@
 import random
 from contextlib import suppress
 
+import pytest
+
 from tests.faults.soak.control import answer
 from tests.support.world import Sandbox
 from trimtab.changes import acceptance, divergence
@@ -15,8 +17,8 @@ FACTS = NodeFacts(capacity={"cpu": 4}, address="a", agent_version="1")
 
 
 class Shell:
-    def __init__(self):
-        self.world, self.now_s, self.sent, self.steps = Sandbox(nodes=2), 0.0, [], set()
+    def __init__(self, world=None):
+        self.world, self.now_s, self.sent, self.steps = world or Sandbox(nodes=2), 0.0, [], set()
         self.view = self.world.view
         self.machine = RegistrarMachine(self.view, self.world.settings, self.now_s)
         self.view.listeners.append(self.machine.changed)
@@ -93,6 +95,42 @@ def test_an_assignment_is_repeated_only_while_the_node_shows_an_older_one():
         shell.listen(seconds)
         shell.beat("n1", position)
         assert shell.told() == told
+
+
+@pytest.mark.parametrize("last_beat_s", [10 + tenths / 10 for tenths in range(0, 24, 3)])
+def test_echoes_are_seldom_while_all_is_well_and_a_node_is_still_lost_on_time(last_beat_s):
+    shell, echo_at_s, echoes = Shell(), 0.0, []
+    for tick in range(400):
+        shell.now_s = tick / 20
+        if tick % 20 == round(last_beat_s * 20) % 20:
+            for node in ("n1", "n2") if shell.now_s < last_beat_s + 0.5 else ("n2",):
+                shell.beat(node, shell.view.position)
+            shell.round()
+        if shell.now_s >= echo_at_s - 0.001:
+            echo_at_s = shell.now_s + shell.machine.next_echo_s()
+            echoes.append(shell.now_s)
+            shell.machine.echoed(shell.now_s)
+            shell.world.change(shell.machine.liveness.judge)
+        if shell.view.nodes["n1"].state == "lost":
+            break
+    assert 5.75 <= shell.now_s - last_beat_s <= 6.26
+    assert sum(5 <= at_s < 10 for at_s in echoes) == 5
+
+
+def test_a_new_leader_first_tells_the_nodes_that_have_something_to_start():
+    world = Sandbox(nodes=120)
+    world.agent = lambda allocation: None
+    world.apply_on("n120", "web")
+    shell = Shell(world)
+    for node in world.view.nodes:
+        shell.beat(node, world.view.position)
+    shell.round()
+    told = shell.told()
+    assert told[0] == "n120" and len(told) < 60 and not shell.told()
+    while (wait_s := shell.machine.dispatch.wait_s(shell.now_s)) is not None:
+        shell.now_s += wait_s + 0.001
+        told += shell.told()
+    assert sorted(told) == sorted(world.view.nodes)
 
 
 def test_a_lost_node_is_asked_for_a_full_report_and_told_nothing():
