@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Query, Request
 from pydantic import TypeAdapter, ValidationError
@@ -30,6 +32,9 @@ from .route_owners import claim_routes
 from .sealing import with_sealed_urls
 
 _GUARD = re.compile(r"(?:(.+)=)?([0-9]{1,18})")
+T = TypeVar("T")
+
+_READ_AT_ONCE = 1024
 _INDEX = TypeAdapter(dict[str, int])
 
 
@@ -126,6 +131,11 @@ def _split(body: bytes, sources: list[str], lengths: list[int]) -> list[tuple[st
     ]
 
 
+async def _aside_if(large: bool, work: Callable[[], T]) -> T:
+    """For something small, handing it to a thread and back takes longer than doing it."""
+    return await asyncio.to_thread(work) if large else work()
+
+
 async def _documents(
     request: Request,
     source: Annotated[list[str] | None, Query()] = None,
@@ -143,7 +153,9 @@ async def _documents(
         except ValidationError:
             raise BadInput("index: the body must begin with a JSON object of names and lengths") from None
         body, source, length = body[index:], list(lengths), list(lengths.values())
-    return await asyncio.to_thread(read_files, _split(body, source or ["document"], length or [len(body)]))
+    files = _split(body, source or ["document"], length or [len(body)])
+    # YAML's anchors can make a great deal of a few bytes.
+    return await _aside_if(len(body) > _READ_AT_ONCE or b"&" in body, partial(read_files, files))
 
 
 async def _owner(owner: str | None = None) -> str | None:
@@ -180,9 +192,10 @@ async def _submission(
     if_version: Annotated[list[str] | None, Query()] = None,
     force: bool = False,
 ) -> Submission:
-    await asyncio.to_thread(admit, cluster.runtime.settings, caller, documents)
+    many = len(documents) > 1
+    await _aside_if(many, partial(admit, cluster.runtime.settings, caller, documents))
     await refuse_unusable_certificates(cluster, documents)
-    documents = await asyncio.to_thread(with_sealed_urls, cluster.runtime, documents)
+    documents = await _aside_if(many, partial(with_sealed_urls, cluster.runtime, documents))
     return Submission(caller, documents, _expected(if_version or [], documents), force, owner, pruning)
 
 

@@ -164,9 +164,32 @@ class Fleet:
         self._free_rows: list[int] = []
         self._name_order: Ints | None = None
         of_data = view.volumes, view.set_aside, view.transfers
-        for table in (view.nodes, view.workloads, view.allocations, view.offers, view.operations, *of_data):
+        for table in (view.nodes, view.workloads, view.offers, view.operations, *of_data):
             for record in table.values():
                 self.update(None, record)
+        for live in view.live_of.groups.values():
+            self._book_all(live.values())
+
+    def _book_all(self, allocations: Iterable[Allocation]) -> None:
+        """`update` for one workload's at the start, when a service has all of them to take in."""
+        rows, like, known = [], None, self.rows
+        for a in allocations:
+            row = known.get(a.node or "") if a.state == "running" and not a.devices else None
+            if row is None or (like := like or a).uid != a.uid or like.resources != a.resources:
+                self.update(None, a)
+            else:
+                rows.append(row)
+                for port in a.ports.values():
+                    _count(self.addresses_using, port, a.address or "", 1)
+        if like:
+            np.add.at(self.allocations, rows, 1)
+            for resource, amount in like.resources.items():
+                np.add.at(self.booked.writable(resource), rows, to_units(resource, amount))
+            for tallies in (self.holding, self.staying):
+                others = tallies.sparse.get(like.uid, {})
+                tallies.sparse[like.uid] = dict(Counter(rows))
+                for row, count in others.items():
+                    tallies.add(like.uid, row, count)
 
     def __len__(self) -> int:
         return len(self.names)

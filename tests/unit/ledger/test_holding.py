@@ -10,6 +10,7 @@ from trimtab.ledger.interest import CREDENTIALS, Interest
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
 from trimtab.model.records.phases import IllegalStep
+from trimtab.placement.fleet import Fleet
 
 
 def followed(interest=None):
@@ -61,3 +62,24 @@ def test_versions_in_use_are_known_without_the_running_replicas():
     assert view.allocations.keys() == {a.id for a in world.view.allocations.values() if a.finished}
     for name in world.view.workloads:
         assert view.versions_in_use(name) == world.view.versions_in_use(name) != set()
+
+
+def test_a_fleet_that_is_built_at_once_is_the_one_that_followed_each_change():
+    world, _ = followed()
+    world.apply("other", replicas=30, ports=["http"])
+    built, kept = Fleet(View(world.ledger.copy())), world.view.derived(Fleet)
+
+    def by_node(fleet):
+        return {
+            name: (
+                fleet.allocations[row],
+                {resource: fleet.booked[resource][row] for resource in ("cpu", "memory", "gpu")},
+                [
+                    {uid: rows[row] for uid, rows in t.sparse.items() if row in rows}
+                    for t in (fleet.holding, fleet.staying)
+                ],
+            )
+            for name, row in fleet.rows.items()
+        }
+
+    assert (by_node(built), built.addresses_using) == (by_node(kept), kept.addresses_using)
