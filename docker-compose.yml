@@ -111,8 +111,8 @@ services:
     <<: *container
     image: ${TRIMTAB_NATS_IMAGE:-nats:2.10.29-alpine}
     command: [sh, /etc/trimtab/nats/watch.sh, nats, nats-server, --config, /etc/trimtab/nats/nats.conf]
-    # Fewer pauses for collection, which are long with thousands of nodes.
-    environment: {GOGC: "300"}
+    # A burst leaves it with as much garbage as this allows, and Go is slow to give memory back.
+    environment: {GOGC: "50"}
     working_dir: /data
     # A change of host makes a new container, which reads the new certificate.
     labels: {trimtab.advertise: "${TRIMTAB_ADVERTISE:-localhost}"}

@@ -2,7 +2,17 @@
 
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
-from trimtab.model.records import Allocation, Node, NodeKey, Record, SetAside, Version, Volume, replace
+from trimtab.model.records import (
+    FINISHED,
+    Allocation,
+    Node,
+    NodeKey,
+    Record,
+    SetAside,
+    Version,
+    Volume,
+    replace,
+)
 from trimtab.model.settings import GcSettings, RegistrarSettings, Settings
 from trimtab.model.spec.sections import peers_variable
 from trimtab.model.wire import SCHEMA
@@ -130,8 +140,8 @@ def node_to_tell(old: Record | None, new: Record | None) -> str | None:
 
 
 def _orders(allocation: Record | None) -> tuple[object, ...] | None:
-    if not isinstance(allocation, Allocation) or allocation.state == "pending":
+    if type(allocation) is not Allocation or allocation.state == "pending":
         return None
-    if allocation.finished:
+    if allocation.state in FINISHED:
         return ("collect",) if allocation.collected_by else None
     return allocation.version, allocation.size, allocation.state == "stopping", allocation.image_volumes or ()

@@ -148,8 +148,8 @@ class ControlPlane:
             "redis": configure_redis(folder / "redis", ports["redis"], self.keys),
             "nats": configure_nats(folder / "nats", ports["nats"], self.keys, self._listen, tls),
         }
-        # With thousands of connections, each of NATS's collections holds messages up for a third of a second.
-        environment = {"GOGC": "300", **os.environ}
+        # A burst leaves NATS with as much garbage as this allows, and Go is slow to give memory back.
+        environment = {"GOGC": "50", **os.environ}
         probes = {
             "redis": partial(probe_redis, ports["redis"]),
             "nats": partial(

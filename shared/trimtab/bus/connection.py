@@ -38,6 +38,8 @@ _MAX_HELD_PIECES = 4 * _MAX_PIECES
 _MALFORMED_LOG_S = 1.0
 # What another message may have to wait while a stream of those that take a shortcut is gathered.
 _GATHER_S = 0.005
+# So many reads in quick succession are a stream.
+_STREAM_OF_READS = 8
 
 # The way that the client upgrades to TLS makes asyncio warn, harmlessly, whenever a connection ends.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
@@ -48,7 +50,7 @@ class _GatheringParser(Parser):
 
     def __init__(self, client: "_Client") -> None:
         super().__init__(client)
-        self._last_s = float("-inf")
+        self._last_s, self._quick_reads = float("-inf"), 0
 
     async def parse(self, data: bytes = b"") -> None:
         client = self.nc
@@ -57,8 +59,8 @@ class _GatheringParser(Parser):
         if client.shortcuts_taken == shortcuts:
             return
         last_s, self._last_s = self._last_s, time.monotonic()
-        is_stream = self._last_s - last_s < 2 * _GATHER_S
-        if is_stream and client.stats["in_msgs"] == others and not self.buf:
+        self._quick_reads = self._quick_reads + 1 if self._last_s - last_s < 4 * _GATHER_S else 0
+        if self._quick_reads >= _STREAM_OF_READS and client.stats["in_msgs"] == others and not self.buf:
             client.pause_reading(_GATHER_S)
 
 
