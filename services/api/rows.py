@@ -1,7 +1,6 @@
 """Records as the rows that users see."""
 
 import time
-from collections import Counter
 from dataclasses import asdict
 from typing import TypeVar, cast
 
@@ -12,7 +11,7 @@ from trimtab.model.api.listings import AllocationRow, NodeRow, OperationRow, Ori
 from trimtab.model.api.runs import RunRow
 from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload, trace_id
-from trimtab.model.units import Amounts, from_units, in_units
+from trimtab.model.units import Amounts, from_units, total_units
 from trimtab.queries.runs import as_row, progress_of
 from trimtab.queries.status import workload_status
 from trimtab.queries.trust import caveat
@@ -44,9 +43,8 @@ def node_reason(view: View, caller: Caller, node: Node) -> str:
 
 
 def node_row(cluster: Cluster, node: Node) -> NodeRow:
-    booked = Counter(dict.fromkeys(node.capacity, 0))
-    for allocation in cluster.view.live_on[node.name]:
-        booked.update(in_units(allocation.resources))
+    live = cluster.view.live_on[node.name]
+    booked = dict.fromkeys(node.capacity, 0) | total_units([allocation.resources for allocation in live])
     stats = cluster.stats_of(node.name)
     return row_of(
         NodeRow,

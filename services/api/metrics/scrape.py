@@ -12,7 +12,7 @@ from trimtab.model.names import lineage
 from trimtab.model.records import Node, NodeState, OperationKind, Workload
 from trimtab.model.records.allocations import count_replicas
 from trimtab.model.spec.tenant import TenantSpec
-from trimtab.model.units import from_units, to_units
+from trimtab.model.units import from_units, to_units, total_units
 from trimtab.placement import pool_status
 from trimtab.queries.status import Status, workload_status
 
@@ -24,7 +24,7 @@ from .certificates import add_certificates
 from .event_counters import EventCounters
 from .exposition import Exposition, paced
 from .runs import add_runs
-from .sums import Sums, total_units
+from .sums import Sums
 from .traffic import add_traffic
 from .volumes import add_volumes
 

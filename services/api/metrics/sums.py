@@ -3,22 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 
 from trimtab.ledger.charges import quota_used
 from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Offer
-from trimtab.model.units import Amounts, in_units, to_units
-
-
-def total_units(amounts: Iterable[Amounts]) -> dict[str, int]:
-    """A workload's replicas mostly book the same, which is then converted once."""
-    total: dict[str, int] = {}
-    for same, run in groupby(amounts):
-        count = len(list(run))
-        for resource, amount in same.items():
-            total[resource] = total.get(resource, 0) + count * to_units(resource, amount)
-    return total
+from trimtab.model.units import Amounts, in_units
 
 
 @dataclass(slots=True)

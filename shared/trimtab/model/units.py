@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import get_close_matches
+from itertools import groupby
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
@@ -190,6 +191,16 @@ def to_units(resource: str, amount: float) -> int:
 
 def in_units(amounts: Amounts) -> dict[str, int]:
     return {name: to_units(name, amount) for name, amount in amounts.items()}
+
+
+def total_units(amounts: Iterable[Amounts]) -> dict[str, int]:
+    """Replicas mostly book the same as their neighbours, which is then converted once."""
+    total: dict[str, int] = {}
+    for same, run in groupby(amounts):
+        count = len(list(run))
+        for resource, amount in same.items():
+            total[resource] = total.get(resource, 0) + count * to_units(resource, amount)
+    return total
 
 
 def from_units(resource: str, units: int) -> int | float:

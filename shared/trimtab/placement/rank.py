@@ -42,7 +42,7 @@ def choose(
     decisive = ""
     for why, costs in _preferences(fit, settings, prefers, avoid, load, running):
         candidates = costs[rows]
-        if (worse := candidates != candidates.min()).any():
+        if np.count_nonzero(worse := candidates != candidates.min()):
             running[rows[worse]] = False
             rows, decisive = rows[~worse], decisive or why
         if len(rows) == 1:
@@ -97,7 +97,7 @@ def _preferences(
             if node in fleet.rows:
                 recency[fleet.rows[node]] = rank
         yield f"away from {avoid[-1]}, where it failed", recency
-    if fleet.avoided.any():
+    if np.count_nonzero(fleet.avoided):
         yield "away from nodes where starts keep failing", fleet.avoided
     if prefers:
         yield "the one that was meant for it", ~fleet.mask_of(prefers)
@@ -113,17 +113,15 @@ def _preferences(
     if load is not None:
         yield "the least loaded", load
     in_pool = fleet.labels[POOL] > 0
-    if in_pool[running].any():
+    if np.count_nonzero(in_pool & running):
         yield "a fixed machine, which is paid for anyway", in_pool
     # Only one kind of node is left by now.
     if settings.allocator.strategy == "pack" or in_pool[running].all():
         for_gpus = fit.view.derived(Mix).arrays().for_gpus
         if not for_gpus:
             yield "already in use", fleet.allocations == 0
-        stranded = np.zeros(len(fleet))
-        stranded[running] = np.round(
-            added_stranding(fit.view, fit.asked, np.flatnonzero(running)) / _NEAR_TIE
-        )
+        stranded, rows = np.zeros(len(fleet)), np.flatnonzero(running)
+        stranded[rows] = np.rint(added_stranding(fit.view, fit.asked, rows) / _NEAR_TIE)
         yield "where it strands least", stranded
         if for_gpus:
             yield "with the least GPU left", fit.free("gpu")

@@ -25,11 +25,11 @@ from trimtab.ledger.charges import quota_used
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.records import Backup, Certificate, replace
 from trimtab.model.traffic import Flow, Traffic
-from trimtab.model.units import in_units
+from trimtab.model.units import in_units, total_units
 from trimtab.runtime.vitals import VitalsReporter
 from trimtab_services.api.metrics import exposition
 from trimtab_services.api.metrics.catalog import CATALOG, PREFIX
-from trimtab_services.api.metrics.sums import Sums, total_units
+from trimtab_services.api.metrics.sums import Sums
 from trimtab_services.api.routes.tenants import _row as tenant_row
 
 PROMETHEUS = CHECKOUT / "deploy/prometheus"

@@ -300,6 +300,8 @@ class Bookkeeping(RuleBasedStateMachine):
         for name in view.nodes:
             free = [CARD - totals.cards[name, card] for card in range(NODES[name].get("gpu", 0))]
             assert list(fleet.free_cards()[fleet.rows[name]][: len(free)]) == free
+            assert fleet.cards.whole[fleet.rows[name]] == free.count(1000)
+            assert fleet.cards.most[fleet.rows[name]] == max(free, default=0)
 
         for (name, resource), n in totals.booked.items():
             assert view.nodes[name].state != "lost" and n <= units(NODES[name])[resource]
