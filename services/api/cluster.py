@@ -15,8 +15,8 @@ from trimtab.ledger.draft import Draft, Requester
 from trimtab.ledger.view import View
 from trimtab.model.api.explanations import TrafficSummary
 from trimtab.model.errors import Unavailable
-from trimtab.model.messages import NodeStats
 from trimtab.model.records import Record, Run, Workload
+from trimtab.model.stats import LatestStats, Stats
 from trimtab.model.wire import Message
 from trimtab.runtime.process import wait_for_event
 from trimtab.runtime.service import Runtime
@@ -43,7 +43,9 @@ REQUESTER: ContextVar[Requester] = ContextVar("requester")
 class Cluster:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._samples: dict[str, tuple[float, NodeStats]] = {}
+        # Timed by the monotonic clock.
+        self._stats = LatestStats()
+        self._ahead_s: dict[str, float] = {}
         self.pollers = Pollers(runtime)
         self.traffic, self.edges = TrafficMeter(), EdgeProgress()
         self.closing = False
@@ -141,17 +143,20 @@ class Cluster:
         for waker in self.runtime.follower.wakers.union(*self._awaiting_run.values()):
             waker.set()
 
-    def receive(self, sample: Sample) -> None:
-        nodes = self.view.nodes
-        self._samples[sample.stats.node] = time.monotonic(), sample.stats
-        if len(self._samples) > len(nodes):
-            self._samples = {name: kept for name, kept in self._samples.items() if name in nodes}
+    def receive(self, *samples: Sample) -> None:
+        for sample in samples:
+            self._stats.keep(time.monotonic(), sample.stats, sample.data)
+            self._ahead_s[sample.stats.node] = sample.stats.time - sample.at
+        if len(self._stats) > len(nodes := self.view.nodes):
+            self._stats.keep_only(nodes)
+            self._ahead_s = {name: s for name, s in self._ahead_s.items() if name in nodes}
 
-    def stats_of(self, node: str | None) -> NodeStats | None:
-        if node not in self._samples or node not in self.view.nodes or self.view.nodes[node].state == "lost":
+    def stats_of(self, node: str | None) -> Stats | None:
+        if not (known := self.view.nodes.get(node or "")) or known.state == "lost":
             return None
-        received_at, stats = self._samples[node]
-        return stats if time.monotonic() - received_at < _STATS_FRESH_S else None
+        heard_at = self._stats.heard_at(known.name)
+        is_fresh = heard_at is not None and time.monotonic() - heard_at < _STATS_FRESH_S
+        return self._stats.of(known.name) if is_fresh else None
 
     def receive_traffic(self, sample: TrafficSample) -> None:
         self.traffic.receive(self.view, sample.node, sample.traffic, time.monotonic())
@@ -162,10 +167,7 @@ class Cluster:
 
     def clock_ahead_s(self, node: str) -> float:
         """By how much its latest stats were dated ahead of this api's clock; 0 without any."""
-        if node not in self._samples:
-            return 0.0
-        received_at, stats = self._samples[node]
-        return stats.time + (time.monotonic() - received_at) - time.time()
+        return self._ahead_s.get(node, 0.0)
 
 
 async def _cluster(request: Request) -> Cluster:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from trimtab.ledger.view import View
 from trimtab.model.api.findings import Finding, Severity, of_cluster
-from trimtab.model.messages import ISOLATION, SHARED_USER, NodeStats
+from trimtab.model.messages import ISOLATION, SHARED_USER
 from trimtab.model.names import natural_order
 from trimtab.model.records import Node, Volume
 from trimtab.model.settings import GcSettings
+from trimtab.model.stats import Stats
 from trimtab.model.storage import RESTIC, RSYNC
 from trimtab.queries.backups import is_overdue
 from trimtab.queries.diagnosis import CLOCK_CURE, SKEW_S, describe_skew, judge_disk, judge_server
@@ -25,7 +26,7 @@ _ASK_THERE = "run `trimtab doctor machine` there, as the agent's user, for the c
 class Seen:
     node: Node
     # Neither is known while its stats are not fresh.
-    stats: NodeStats | None = None
+    stats: Stats | None = None
     clock_ahead_s: float = 0.0
 
 

@@ -130,7 +130,6 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _answer_requests(runtime: Runtime) -> None:
     cluster = Cluster(runtime)
-    await runtime.watch_stats(cluster.receive)
     await runtime.watch_traffic(cluster.receive_traffic)
     app = build_app(cluster)
     await app.state.services.listen()
@@ -159,6 +158,7 @@ async def _answer_requests(runtime: Runtime) -> None:
                 connections.run(listener),
                 app.state.exporter.count(runtime),
                 keep_sealed(runtime),
+                runtime.watch_stats(lambda samples: cluster.receive(*samples)),
                 cluster.pollers.run(),
                 app.state.services.events.run(),
             )

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from functools import partial
 
+from trimtab.changes.policy import Sample
 from trimtab.ledger.interest import Interest
 from trimtab.ledger.view import RECORD_TYPES
 from trimtab.model.errors import Unavailable
@@ -51,9 +52,14 @@ class Recorder:
         async with contextlib.AsyncExitStack() as stack:
             view.listeners.append(self._hear_change)
             stack.callback(view.listeners.remove, self._hear_change)
-            stack.push_async_callback(await runtime.watch_stats(partial(self._tally.hear, view)))
             stack.push_async_callback(await runtime.watch_traffic(partial(self._tally.hear_traffic, view)))
-            await run_together(self._keep_closing(), self._keep_writing())
+            await run_together(
+                runtime.watch_stats(self._hear_stats), self._keep_closing(), self._keep_writing()
+            )
+
+    def _hear_stats(self, samples: list[Sample]) -> None:
+        for sample in samples:
+            self._tally.hear(self._view, sample)
 
     async def _resume(self) -> None:
         """What happened while no recorder ran is marked too, as far back as the ledger's log goes."""

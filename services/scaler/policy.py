@@ -59,6 +59,10 @@ class Scaler(Policy):
         # With their causes. The allocator can start on a pass's replicas while the next pass makes more.
         self._put_off: dict[str, str] = {}
 
+    def needs_stats(self, view: View) -> bool:
+        """Any workload may be scaled in, and its idlest replicas must be known by then."""
+        return bool(view.workloads or view.pools)
+
     def decide(self, draft: Draft, news: News) -> None:
         view = draft.view
         # What led to looking at each workload, as a traceparent.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trimtab.changes.policy import Sample
 from trimtab.ledger.view import View
 from trimtab.model.records import Allocation
+from trimtab.model.stats import LatestStats
 
 _SMOOTHING_S = 5.0
 _PEAK_FADES_S = 3600.0
@@ -31,7 +32,7 @@ class Used:
 class Usages:
     def __init__(self, warm_up_s: float) -> None:
         self._warm_up_s = warm_up_s
-        self._latest: dict[str, Sample] = {}
+        self._latest = LatestStats()
         self._interval_s: dict[str, float] = {}
         # Only for autoscaled workloads and pools' nodes. ("", node) is the load that nobody manages.
         self._followed: dict[tuple[str, str], Used] = {}
@@ -40,9 +41,9 @@ class Usages:
         stats = sample.stats
         if not (node := view.nodes.get(stats.node)):
             return
-        if earlier := self._latest.get(node.name):
-            self._interval_s[node.name] = sample.at - earlier.at
-        self._latest[node.name] = sample
+        if (earlier := self._latest.heard_at(node.name)) is not None:
+            self._interval_s[node.name] = sample.at - earlier
+        self._latest.keep(sample.at, stats, sample.data)
         if not node.pool and not autoscaled:
             return
         cpu, memory = stats.usage.cpu, float(stats.usage.memory)
@@ -85,8 +86,8 @@ class Usages:
 
     def busy(self, allocation: Allocation) -> float:
         """In steps of a twentieth of a core, so that idle replicas are equals."""
-        sample = self._latest.get(allocation.node or "")
-        used = sample.stats.allocations.get(allocation.id) if sample else None
+        stats = self._latest.of(allocation.node or "")
+        used = stats.allocations.get(allocation.id) if stats else None
         return round(used.cpu * 20) if used else 0
 
     def forget_what_has_gone(self, view: View) -> None:
@@ -94,5 +95,5 @@ class Usages:
             live = {(a.uid, a.slot) for a in view.allocations.values() if not a.finished}
             live |= {("", name) for name in view.nodes}
             self._followed = {key: used for key, used in self._followed.items() if key in live}
-        self._latest = {node: sample for node, sample in self._latest.items() if node in view.nodes}
+        self._latest.keep_only(view.nodes)
         self._interval_s = {node: s for node, s in self._interval_s.items() if node in view.nodes}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from trimtab.ledger.view import View
 from trimtab.model.api.explanations import Finding, Fix, Level, TrafficSummary
-from trimtab.model.messages import NodeStats
 from trimtab.model.names import DEFAULT_TENANT, natural_order
 from trimtab.model.records import Allocation, OfWorkload, Workload
 from trimtab.model.settings import Settings
+from trimtab.model.stats import Stats
 from trimtab.model.units import Amounts, format_amount, format_duration
 from trimtab.queries.lookup import Visible
 
@@ -25,7 +25,7 @@ class Case:
     now: float
     sees: Visible = lambda _: True
     # A node's latest stats, if they are fresh.
-    stats_of: Callable[[str], NodeStats | None] = lambda _: None
+    stats_of: Callable[[str], Stats | None] = lambda _: None
     trace_url: Callable[[str], str | None] = lambda _: None
     traffic_of: Callable[[Workload], TrafficSummary | None] = lambda _: None
 

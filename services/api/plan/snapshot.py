@@ -6,12 +6,12 @@ from itertools import chain, count, islice
 from typing import Any
 
 from trimtab.ledger.view import View
-from trimtab.model.messages import NodeStats
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Node, Pool, Workload
 from trimtab.model.settings import Settings
 from trimtab.model.spec.levels import DOCUMENT_LEVEL
 from trimtab.model.spec.workload import WorkloadSpec
+from trimtab.model.stats import Stats
 from trimtab.model.storage import RSYNC
 from trimtab.model.traffic import PROXY, USUAL_PROXY_PORT
 from trimtab.model.units import Amounts, in_units, write_amounts
@@ -44,7 +44,7 @@ _OTHER_LOAD = {
 _NOTICEABLE_SHARE = 0.01
 
 
-def take_snapshot(view: View, settings: Settings, stats: Mapping[str, NodeStats], now: float) -> Json:
+def take_snapshot(view: View, settings: Settings, stats: Mapping[str, Stats], now: float) -> Json:
     """`stats` has the latest of each node that has any."""
     nodes = sorted((n for n in view.nodes.values() if n.state != "lost"), key=lambda n: natural_order(n.name))
     applied = sorted(view.applied, key=lambda workload: workload.workload_id)
@@ -227,7 +227,7 @@ def _placed(view: View, nodes: list[Node]) -> list[Allocation]:
     return sorted(placed, key=lambda a: (a.started_at is None, a.started_at or a.created_at, a.id))
 
 
-def _other_load(nodes: list[Node], stats: Mapping[str, NodeStats]) -> Json:
+def _other_load(nodes: list[Node], stats: Mapping[str, Stats]) -> Json:
     usage = {}
     for node in nodes:
         if sample := stats.get(node.name):

@@ -114,6 +114,7 @@ class Bus:
         self.client = _Client(self.skip)
         # Called after each reconnection, when anything may have been missed.
         self.on_reconnect: list[Callable[[], None]] = []
+        self.connected_with: tuple[Sequence[str], Path | None, Path | None] = (), None, None
         self.malformed = 0
         self._quiet_until = 0.0
         self._last_error = ""
@@ -124,6 +125,7 @@ class Bus:
 
         With a `tls://` URL, every server must prove itself against `ca`, or else the system's authorities.
         """
+        self.connected_with = urls, credentials, ca
         secure = any(url.strip().lower().startswith("tls://") for url in urls)
         tls = trusting(read_ca(ca) if ca else None) if secure else None
         connecting = asyncio.create_task(self._connect(urls, credentials, tls))

@@ -9,9 +9,9 @@ from ..ledger.draft import Draft, Source
 from ..ledger.interest import EVERYTHING, Interest
 from ..ledger.transaction import Transaction
 from ..ledger.view import View
-from ..model.messages import NodeStats
 from ..model.records import Record
 from ..model.settings import Settings
+from ..model.stats import Stats
 from ..model.traffic import Traffic
 
 
@@ -20,7 +20,9 @@ class Sample:
     """A node's stats, timed by their arrival because the node's own clock may be wrong."""
 
     at: float
-    stats: NodeStats
+    stats: Stats
+    # As they were sent, which is the cheapest way to keep them.
+    data: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +96,10 @@ class Policy(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.agenda = Agenda()
+
+    def needs_stats(self, view: View) -> bool:
+        """While it does not, its service need not receive them. Asked at every change."""
+        return True
 
     @abstractmethod
     def decide(self, draft: Draft, news: News) -> None:

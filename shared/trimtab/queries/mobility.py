@@ -3,9 +3,9 @@
 import math
 
 from ..ledger.view import View
-from ..model.messages import NodeStats
 from ..model.records import Allocation, Node, Volume
 from ..model.settings import RebalancerSettings, Settings
+from ..model.stats import Stats
 from .transfers import failed_carries, why_data_stays, why_no_carry
 from .volumes import pins, volume_of
 
@@ -69,7 +69,7 @@ def is_making_way(view: View, allocation: Allocation) -> bool:
     return operation is not None and operation.makes_room
 
 
-def limits_crossed(node: Node, stats: NodeStats, settings: RebalancerSettings) -> list[str]:
+def limits_crossed(node: Node, stats: Stats, settings: RebalancerSettings) -> list[str]:
     usage = stats.usage
     cores, memory = (node.capacity.get(resource) or math.inf for resource in ("cpu", "memory"))
     tests = {

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from nats.aio.msg import Msg
 
 from ..bus import subjects
+from ..bus.batches import read_in_batches
 from ..bus.connection import Bus
 from ..changes.policy import Driver, Policy, Reading, Sample, TrafficSample
 from ..ledger import codec
@@ -22,8 +23,8 @@ from ..ledger.interest import EVERYTHING, Interest
 from ..ledger.transaction import Deposed, Lease, Refused, Transaction
 from ..ledger.view import View
 from ..model.errors import BadInput, Conflict, Unavailable
-from ..model.messages import NodeStats
 from ..model.settings import Settings
+from ..model.stats import decode_stats
 from ..model.traffic import Traffic
 from .follower import Follower, read_view
 from .keys import ClusterKeys
@@ -43,6 +44,8 @@ Feed = Callable[["Runtime", Callable[[Reading], None]], Coroutine[Any, Any, None
 RETRY_S = 0.25
 _ATTEMPTS = 30
 _SWEEP_S = 60.0
+# A little over the interval, so that what a policy does once a second is due at every batch.
+_STATS_REST = 1.02
 
 
 class Runtime:
@@ -102,18 +105,27 @@ class Runtime:
                 return result
         raise Conflict("the cluster kept changing under this request; try again")
 
-    async def watch_stats(self, receive: Callable[[Sample], None]) -> Callable[[], Awaitable[None]]:
-        """Returns the function that ends the watch."""
+    async def watch_stats(self, receive: Callable[[list[Sample]], None]) -> None:
+        """Runs for ever, and hands over what has come about once a second."""
+        rest_s = _STATS_REST * min(self.settings.registrar.stats_interval, 1.0)
 
-        async def handle(raw: Msg) -> None:
-            if stats := self.bus.read(raw, NodeStats):
-                stats.node = subjects.node_of(raw.subject)
-                receive(Sample(time.time(), stats))
+        def take(batch: list[Msg]) -> None:
+            now, samples = time.time(), []
+            for raw in batch:
+                try:
+                    if (data := self.bus.whole(raw)) is not None:
+                        stats = decode_stats(subjects.node_of(raw.subject), data)
+                        # The node's clock is believed only as to when in the rest they came.
+                        samples.append(Sample(min(max(stats.time, now - rest_s), now), stats, data))
+                except ValueError as error:
+                    self.bus.skip(raw.subject, error)
+            if samples:
+                receive(samples)
 
-        return await self.bus.subscribe(subjects.STATS, handle)
+        await read_in_batches(self.bus, subjects.STATS, rest_s, take)
 
     async def watch_traffic(self, receive: Callable[[TrafficSample], None]) -> Callable[[], Awaitable[None]]:
-        """The same for what the nodes' proxies carry."""
+        """What the nodes' proxies carry. Returns the function that ends the watch."""
 
         async def handle(raw: Msg) -> None:
             if traffic := self.bus.read(raw, Traffic):
@@ -222,8 +234,8 @@ async def drive(runtime: Runtime, policy: Policy, *feeds: Feed) -> None:
     """Has the policy decide whenever there is news, and commits what it decides."""
     driver, wake = Driver(runtime.name, policy, runtime.view), asyncio.Event()
 
-    def receive(sample: Sample) -> None:
-        driver.news.samples.append(sample)
+    def receive(samples: list[Sample]) -> None:
+        driver.news.samples += samples
         wake.set()
 
     def count(sample: TrafficSample) -> None:
@@ -238,11 +250,32 @@ async def drive(runtime: Runtime, policy: Policy, *feeds: Feed) -> None:
         stack.callback(driver.close)
         runtime.follower.wakers.add(wake)
         stack.callback(runtime.follower.wakers.discard, wake)
-        if policy.reads_stats:
-            stack.push_async_callback(await runtime.watch_stats(receive))
         if policy.reads_traffic:
             stack.push_async_callback(await runtime.watch_traffic(count))
-        await run_together(_keep_deciding(runtime, driver, wake), *(feed(runtime, hear) for feed in feeds))
+        loops = [_keep_deciding(runtime, driver, wake), *(feed(runtime, hear) for feed in feeds)]
+        if policy.reads_stats:
+            loops.append(_watch_stats_while_needed(runtime, policy, receive))
+        await run_together(*loops)
+
+
+async def _watch_stats_while_needed(
+    runtime: Runtime, policy: Policy, receive: Callable[[list[Sample]], None]
+) -> None:
+    moved, needless = asyncio.Event(), asyncio.Event()
+
+    def take(samples: list[Sample]) -> None:
+        receive(samples)
+        if not policy.needs_stats(runtime.view):
+            needless.set()
+
+    while True:
+        runtime.follower.wakers.add(moved)
+        try:
+            while not policy.needs_stats(runtime.view):
+                await wait_for_event(moved, None)
+        finally:
+            runtime.follower.wakers.discard(moved)
+        await run_together(runtime.watch_stats(take), wait_for_event(needless, None))
 
 
 async def _keep_deciding(runtime: Runtime, driver: Driver, wake: asyncio.Event) -> None:
