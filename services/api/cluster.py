@@ -45,7 +45,6 @@ class Cluster:
         self.runtime = runtime
         # Timed by the monotonic clock.
         self._stats = LatestStats()
-        self._ahead_s: dict[str, float] = {}
         self.pollers = Pollers(runtime)
         self.traffic, self.edges = TrafficMeter(), EdgeProgress()
         self.closing = False
@@ -146,10 +145,8 @@ class Cluster:
     def receive(self, *samples: Sample) -> None:
         for sample in samples:
             self._stats.keep(time.monotonic(), sample.stats, sample.data)
-            self._ahead_s[sample.stats.node] = sample.stats.time - sample.at
         if len(self._stats) > len(nodes := self.view.nodes):
             self._stats.keep_only(nodes)
-            self._ahead_s = {name: s for name, s in self._ahead_s.items() if name in nodes}
 
     def stats_of(self, node: str | None) -> Stats | None:
         if not (known := self.view.nodes.get(node or "")) or known.state == "lost":
@@ -167,7 +164,10 @@ class Cluster:
 
     def clock_ahead_s(self, node: str) -> float:
         """By how much its latest stats were dated ahead of this api's clock; 0 without any."""
-        return self._ahead_s.get(node, 0.0)
+        heard_at, stats = self._stats.heard_at(node), self._stats.of(node)
+        if heard_at is None or not stats:
+            return 0.0
+        return stats.time + (time.monotonic() - heard_at) - time.time()
 
 
 async def _cluster(request: Request) -> Cluster:

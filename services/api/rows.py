@@ -9,8 +9,8 @@ from trimtab.ledger.view import View
 from trimtab.model.actors import Origin
 from trimtab.model.api.listings import AllocationRow, NodeRow, OperationRow, OriginRow, WorkloadRow
 from trimtab.model.api.runs import RunRow
-from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload, trace_id
+from trimtab.model.stats import AnyUsage
 from trimtab.model.units import Amounts, from_units, total_units
 from trimtab.queries.runs import as_row, progress_of
 from trimtab.queries.status import workload_status
@@ -29,7 +29,7 @@ def row_of(shape: type[Row], record: object, /, **others: object) -> Row:
     return cast(Row, {name: others[name] if name in others else getattr(record, name) for name in names})
 
 
-def usage_amounts(usage: Usage | None) -> Amounts:
+def usage_amounts(usage: AnyUsage | None) -> Amounts:
     return {"cpu": round(usage.cpu, 3), "memory": usage.memory, "disk": usage.disk} if usage else {}
 
 

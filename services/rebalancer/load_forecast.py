@@ -52,13 +52,17 @@ class LoadForecast:
         self.limit = np.array([[settings.rebalancer.cpu_limit], [settings.rebalancer.memory_limit]])
         self._persistence = np.array([[each.share] for each in loads.persistence])
         # Nodes with fresh stats, and those of them that may be given more.
-        self.known, self.open = np.zeros(len(fleet), np.bool_), np.zeros(len(fleet), np.bool_)
+        self.known = np.zeros(len(fleet), np.bool_)
         totals = np.zeros((len(fleet), len(RESOURCES) * 5))
-        for name, load in loads.nodes.items():
-            if (node := view.nodes.get(name)) and node.state != "lost" and loads.is_fresh(name, now):
-                row = fleet.rows[name]
-                totals[row], self.known[row] = loads.total_on(view, name), True
-                self.open[row] = "contention" not in load.over and not node.avoided_until
+        heard = [
+            name
+            for name in loads.nodes
+            if (node := view.nodes.get(name)) and node.state != "lost" and loads.is_fresh(name, now)
+        ]
+        rows = np.array([fleet.rows[name] for name in heard], np.intp)
+        totals[rows], self.known[rows] = loads.totals_on(view, heard), True
+        contended = fleet.mask_of(*(name for name, load in loads.over() if "contention" in load.over))
+        self.open = self.known & ~contended & ~fleet.avoided
         self.totals: Floats = totals.T.reshape(2, 5, -1).copy()
         self.moves: list[Move] = []
         # Nodes that a move is leaving, and bookings that the evictor has yet to make.

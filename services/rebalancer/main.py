@@ -18,7 +18,7 @@ from .series import BUCKET_S, WINDOW_S
 log = logging.getLogger(__name__)
 
 _PATIENCE_S = 10.0
-# So many series times buckets are learnt in a second or two.
+# So many series times buckets are read and learnt within a second.
 _MOST_POINTS, _FEWEST_BUCKETS = 500_000, 5
 
 

@@ -42,6 +42,8 @@ class Rebalancer(Policy):
         self._last: dict[str, float] = {}
         # Workloads whose placement may have drifted.
         self._to_check: set[str] = set()
+        # Nodes that may be owed a share, or have replicas that they cannot be trusted with.
+        self._watched: set[str] = set()
         self._room = RoomMaker(settings, self.agenda)
         # Where no stats ever come, room is made by bookings alone. Else a node must be heard first.
         self.expects_stats = False
@@ -75,21 +77,24 @@ class Rebalancer(Policy):
         if news.sweep:
             self.loads.forget_what_has_gone(view)
             self._cooldowns.forget_old(draft.now)
+            self._watched = {name for name, node in view.nodes.items() if _needs_watching(node)}
         if news.sweep or any(isinstance(record, Node) for record in news.records):
             self._to_check = {id for id, workload in view.workloads.items() if drift.has_rules(workload)}
         for record in (*view.operations.values(), *news.records) if news.sweep else news.records:
-            if (
+            if isinstance(record, Allocation):
+                self.loads.changed_on(record.node)
+                self._to_check.add(record.workload_id)
+            elif (
                 isinstance(record, Operation)
                 and record.kind == "move"
                 and record.requested_by == draft.service
             ):
                 self._cooldowns.note(record)
-            if isinstance(record, Allocation):
-                self.loads.changed_on(record.node)
-            if isinstance(record, Allocation | Workload):
+            elif isinstance(record, Workload):
                 self._to_check.add(record.workload_id)
-        for sample in news.samples:
-            self.loads.learn(view, sample)
+            elif isinstance(record, Node):
+                self._watched.add(record.name)
+        self.loads.learn(view, news.samples)
 
     def _forecast(self, draft: Draft) -> LoadForecast:
         return LoadForecast(draft.view, self.loads, self.settings, draft.now, partial(self._may_move, draft))
@@ -104,23 +109,39 @@ class Rebalancer(Policy):
         )
 
     def _pass(self, draft: Draft) -> None:
-        view, forecast = draft.view, self._forecast(draft)
-        paused = "rebalancing-paused" in view.flags
-        stuck = {} if paused else self._relieve(forecast)
-        if not paused and self._due("forecast", _FORECAST_EVERY_S, draft.now):
-            self._prevent(forecast, draft.now)
-        if not paused and self._due("tidying", self.settings.rebalancer.pace, draft.now):
-            self._repair(forecast)
-            self._give_shares(draft, forecast)
-        self._request(draft, forecast.moves)
-        for name in sorted(name for name, load in self.loads.nodes.items() if "last memory" in load.over):
+        view, stuck, moves = draft.view, dict[str, str](), list[Move]()
+        if "rebalancing-paused" not in view.flags:
+            prevents = self._due("forecast", _FORECAST_EVERY_S, draft.now)
+            tidies = self._due("tidying", self.settings.rebalancer.pace, draft.now) and self._is_untidy(view)
+            # A forecast looks at every node, so it is made only for a purpose.
+            if prevents or tidies or self.loads.over():
+                forecast = self._forecast(draft)
+                stuck, moves = self._relieve(forecast), forecast.moves
+                if prevents:
+                    self._prevent(forecast, draft.now)
+                if tidies:
+                    self._repair(forecast)
+                    self._give_shares(draft, forecast)
+        self._request(draft, moves)
+        for name in [name for name, load in self.loads.over() if "last memory" in load.over]:
             moving_off = any(_frees_memory_soon(view, operation) for operation in view.open_on[name])
-            planned = any(move.allocation.node == name for move in forecast.moves)
+            planned = any(move.allocation.node == name for move in moves)
             fresh = self.loads.is_fresh(name, draft.now)
             if fresh and not moving_off and not planned and evict_one(draft, self.loads, name):
                 self.loads.nodes[name].over = {}
                 draft.cut()
         self._tell_owners(draft, stuck)
+
+    def _is_untidy(self, view: View) -> bool:
+        self._to_check = {
+            id
+            for id in self._to_check
+            if self._spreads and (w := view.workloads.get(id)) and drift.has_rules(w)
+        }
+        self._watched = {
+            name for name in self._watched if (node := view.nodes.get(name)) and _needs_watching(node)
+        }
+        return bool(self._to_check or self._watched)
 
     def _request(self, draft: Draft, moves: list[Move], asked: RebalanceRequest | None = None) -> None:
         for move in moves:
@@ -139,7 +160,7 @@ class Rebalancer(Policy):
     def _relieve(self, forecast: LoadForecast) -> dict[str, str]:
         """Returns the overloaded nodes that no move would help, with what each is short of."""
         stuck = {}
-        for name, load in sorted((name, load) for name, load in self.loads.nodes.items() if load.over):
+        for name, load in self.loads.over():
             short = load.sustained(self.settings.rebalancer.sustain)
             row = forecast.fleet.rows.get(name)
             if short and row is not None and forecast.known[row] and name not in forecast.shedding:
@@ -237,6 +258,10 @@ class Rebalancer(Policy):
                 notices.setdefault(max(ranked)[2], text)
         for workload_id in sorted((said.keys() | notices.keys()) & view.workloads.keys()):
             lifecycle.set_notice(draft, view.workloads[workload_id], notices.get(workload_id))
+
+
+def _needs_watching(node: Node) -> bool:
+    return bool(node.owed_share or node.isolation_fault)
 
 
 def _frees_memory_soon(view: View, operation: Operation) -> bool:

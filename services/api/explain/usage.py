@@ -9,6 +9,7 @@ from trimtab.model.api.explanations import Load, NodeLoad, Top, WorkloadLoad
 from trimtab.model.messages import Usage
 from trimtab.model.names import natural_order
 from trimtab.model.records import Allocation, Node
+from trimtab.model.stats import AnyUsage
 from trimtab.model.units import Amounts, from_units
 from trimtab.placement.fleet import Fleet
 
@@ -44,7 +45,7 @@ def _total(amounts: list[Amounts]) -> Amounts:
     )
 
 
-def _used(usage: Usage | None) -> Amounts:
+def _used(usage: AnyUsage | None) -> Amounts:
     return {"cpu": round(usage.cpu, 3), "memory": usage.memory} if usage else {}
 
 
