@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import deque
 from functools import partial
+from itertools import islice
 
 from trimtab.changes.policy import Sample
 from trimtab.ledger.interest import Interest
@@ -28,7 +29,7 @@ _RETRY_S = 1.0
 _MARKS_EVERY_S = 0.5
 _PAGE = 64
 _SWEEP_EVERY_S = 600
-_INTEREST = Interest(frozenset(RECORD_TYPES) - {Allocation, Node, Operation, Workload}, running="booking")
+_INTEREST = Interest(frozenset(RECORD_TYPES) - {Allocation, Node, Operation, Workload}, running="seat")
 
 
 class Recorder:
@@ -110,6 +111,9 @@ class Recorder:
         first = self._unread[0]
         last = min(first + _PAGE - 1, self._unread[-1])
         entries = await self._runtime.ledger.entries_between(first, last)
+        # Those between them may be a burst's, which would be decoded for nothing.
+        wanted = set(islice(self._unread, _PAGE))
+        entries = [entry for entry in entries if entry.position.revision in wanted]
         found = [(entry.position.revision, each) for entry in entries for each in self._marker.read(entry)]
         await self._notes.add_marks(happened for _, happened in found)
         for revision, (mark, allocation, restarts) in found:

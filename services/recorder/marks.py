@@ -37,7 +37,8 @@ def may_be_marked(old: Record | None, new: Record | None) -> bool:
     """It spares reading again the entries that only place and start replicas."""
     if isinstance(new, Allocation):
         if not isinstance(old, Allocation):
-            return False
+            # The recorder's view holds a replica only once it has restarted or finished.
+            return new.restarts > 0 or new.state in ("failed", "lost")
         return new.restarts != old.restarts or old.state != new.state in ("failed", "lost")
     return isinstance(new or old, Workload | Node | Operation)
 

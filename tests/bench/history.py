@@ -20,6 +20,7 @@ from trimtab.ledger.transaction import Snapshot
 from trimtab.ledger.view import View
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.records import replace
+from trimtab.model.stats import decode_stats
 from trimtab.model.units import format_duration
 from trimtab.usage.frames import COLUMNS, Frame
 from trimtab.usage.layout import INDEX
@@ -90,8 +91,8 @@ async def _listen(view, settings, primary, start, minutes):
     before, began = process.memory_info().rss, time.process_time()
     for minute in range(1, minutes + 1):
         while heard * interval_s < 60 * minute:
-            for message in rounds[heard % len(rounds)]:
-                tally.hear(view, Sample(start + heard * interval_s, NodeStats.model_validate_json(message)))
+            for node, message in zip(view.nodes, rounds[heard % len(rounds)], strict=True):
+                tally.hear(view, Sample(start + heard * interval_s, decode_stats(node, message)))
             heard += 1
         step = tally.close(view, start + 60 * minute)
         await notes.add_names(step.names, step.start)

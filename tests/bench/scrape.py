@@ -37,7 +37,8 @@ def large_api(nodes, workloads, allocations):
     api = Api(view)
     for name in view.nodes:
         used = {each.id: Usage(0.05, 2**25) for each in view.live_on[name]}
-        api.cluster.receive(Sample(0, NodeStats(node=name, time=0, usage=Usage(1, 2**30), allocations=used)))
+        stats = NodeStats(node=name, time=0, usage=Usage(1, 2**30), allocations=used)
+        api.cluster.receive(Sample(0, stats, stats.model_dump_json().encode()))
     return api
 
 

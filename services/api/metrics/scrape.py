@@ -7,11 +7,11 @@ from typing import get_args
 
 from trimtab.changes.tenants import known_tenants
 from trimtab.ledger.view import View
-from trimtab.model.messages import NodeStats
 from trimtab.model.names import lineage
 from trimtab.model.records import Node, NodeState, OperationKind, Workload
 from trimtab.model.records.allocations import count_replicas
 from trimtab.model.spec.tenant import TenantSpec
+from trimtab.model.stats import Stats
 from trimtab.model.units import from_units, to_units, total_units
 from trimtab.placement import pool_status
 from trimtab.queries.status import Status, workload_status
@@ -122,7 +122,7 @@ class Scrape:
             add("pool_joining_nodes", status.joining, name)
             add("pool_leaving_nodes", status.leaving, name)
 
-    def _sum_node(self, node: Node, stats: NodeStats | None) -> dict[str, float]:
+    def _sum_node(self, node: Node, stats: Stats | None) -> dict[str, float]:
         """Returns what is booked there."""
         if node.state != "lost":
             for resource, amount in node.capacity.items():
@@ -131,7 +131,7 @@ class Scrape:
         units = self._sums.add_node(live, offers, stats.allocations if stats else {})
         return {name: from_units(name, n) for name, n in (dict.fromkeys(node.capacity, 0) | units).items()}
 
-    def _add_node(self, node: Node, booked: dict[str, float], stats: NodeStats | None) -> None:
+    def _add_node(self, node: Node, booked: dict[str, float], stats: Stats | None) -> None:
         samples, name = self._samples, node.name
         samples.add("node_info", 1, name, node.pool or "", node.agent_version)
         samples.add_state("node_state", node.state, _NODE_STATES, name)

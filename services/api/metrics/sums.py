@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trimtab.ledger.charges import quota_used
-from trimtab.model.messages import Usage
 from trimtab.model.records import Allocation, Offer
+from trimtab.model.stats import AnyUsage
 from trimtab.model.units import Amounts, in_units
 
 
@@ -30,7 +30,7 @@ class Sums:
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add_node(
-        self, live: Iterable[Allocation], offers: Iterable[Offer], usages: Mapping[str, Usage]
+        self, live: Iterable[Allocation], offers: Iterable[Offer], usages: Mapping[str, AnyUsage]
     ) -> dict[str, int]:
         """Returns the units that the allocations book."""
         owners, booked = self._owners, defaultdict[str, int](int)

@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from nats.aio.client import DEFAULT_BUFFER_SIZE, Client
+from nats.aio.client import DEFAULT_BUFFER_SIZE
 from nats.aio.msg import Msg
-from nats.aio.transport import TcpTransport
 from nats.protocol.parser import Parser
 
 from .connection import Bus
@@ -17,23 +16,16 @@ _PINGS_RARER_BY = 5
 class _RestingParser(Parser):
     """After the last of what has come, it leaves the socket to fill."""
 
-    def __init__(self, client: Client, rest_s: float) -> None:
-        super().__init__(client)
-        self._client, self._rest_s, self._was_full = client, rest_s, False
+    def __init__(self, bus: Bus, rest_s: float) -> None:
+        super().__init__(bus.client)
+        self._rest_s, self._was_full = rest_s, False
 
     async def parse(self, data: bytes = b"") -> None:
         await super().parse(data)
         # Behind a full socket more waits in the server, so it takes a second short read to show the end.
         was_full, self._was_full = self._was_full, len(data) >= DEFAULT_BUFFER_SIZE
-        link = self._client._transport
-        if data and not (was_full or self._was_full) and isinstance(link, TcpTransport) and link._io_writer:
-            socket = link._io_writer.transport
-            socket.pause_reading()  # type: ignore[attr-defined]
-            try:
-                await asyncio.sleep(self._rest_s)
-            finally:
-                if not socket.is_closing():
-                    socket.resume_reading()  # type: ignore[attr-defined]
+        if data and not (was_full or self._was_full):
+            self.nc.pause_reading(self._rest_s)
 
 
 async def read_in_batches(bus: Bus, subject: str, rest_s: float, take: Callable[[list[Msg]], None]) -> None:
@@ -56,7 +48,7 @@ async def read_in_batches(bus: Bus, subject: str, rest_s: float, take: Callable[
 
     while True:
         own = Bus(f"{bus.name} {subject}")
-        own.client._ps, own.client._skip = _RestingParser(own.client, rest_s), bus.skip  # type: ignore[attr-defined]
+        own.client._ps, own.client._skip = _RestingParser(own, rest_s), bus.skip
         try:
             await own.connect(*bus.connected_with)
             own.client.options["ping_interval"] *= _PINGS_RARER_BY

@@ -47,7 +47,7 @@ from ..model.records import (
     replace,
 )
 from ..model.spec.workload import WorkloadSpec
-from .interest import EVERYTHING, Interest, booking_of, is_under_way
+from .interest import EVERYTHING, Interest, Seat, booking_of, is_under_way, seat_of
 from .origins import RecentOrigins
 from .transaction import Entry, Snapshot
 
@@ -203,6 +203,7 @@ class View:
         self._allocations_written_by = self._written_by[Allocation.TYPE]
         # By workload and id, the uid and version of each running replica that it does not hold.
         self._passed_over: dict[str, dict[str, tuple[str, int]]] = {}
+        self.seats: dict[str, Seat] = {}
         self.load(
             ((key := record.key), record, snapshot.versions.get(key, "")) for record in snapshot.records
         )
@@ -221,9 +222,19 @@ class View:
         if type(record) is not Allocation:
             kind, _, name = key.partition("/")
             if kind == Allocation.TYPE and name not in self.allocations:
+                self.seats.pop(name, None)
                 for passed in self._passed_over.values():
                     passed.pop(name, None)
             return (record,) if kind in self._tables else None
+        if running == "seat":
+            if record.state in FINISHED or record.restarts:
+                self.seats.pop(record.id, None)
+                return (record,)
+            if seat := seat_of(record):
+                self.seats[record.id] = seat
+            else:
+                self.seats.pop(record.id, None)
+            return (None,) if record.id in self.allocations else None
         if running == "version":
             workload_id = record.workload_id
             if is_under_way(record):

@@ -6,7 +6,7 @@ from tests.support.world import Sandbox, held_by
 from trimtab.changes import lifecycle
 from trimtab.ledger import codec
 from trimtab.ledger.draft import Draft, SeededSource
-from trimtab.ledger.interest import CREDENTIALS, Interest
+from trimtab.ledger.interest import CREDENTIALS, Interest, seat_of
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Why
 from trimtab.model.records.phases import IllegalStep
@@ -83,3 +83,11 @@ def test_a_fleet_that_is_built_at_once_is_the_one_that_followed_each_change():
         }
 
     assert (by_node(built), built.addresses_using) == (by_node(kept), kept.addresses_using)
+
+
+def test_each_placed_replica_has_a_seat_or_is_held_whole():
+    world, view = followed(Interest(running="seat"))
+    whole = {a.id: a for a in world.view.allocations.values() if a.finished or a.restarts}
+    assert view.allocations == whole != {}
+    seats = {a.id: seat_of(a) for a in world.view.live_on.all() if a.id not in whole}
+    assert view.seats == seats == View(world.ledger.copy(), view.interest).seats != {}

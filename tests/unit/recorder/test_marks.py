@@ -5,15 +5,18 @@ import pytest
 from tests.support.recording import happenings
 from tests.support.world import Sandbox
 from trimtab.changes import intents, versions
+from trimtab.ledger.view import View
 from trimtab.model.reasons import TaskWhy
 from trimtab.usage.notes import StoredMark, load_marks
+from trimtab_services.recorder.main import _INTEREST
 from trimtab_services.recorder.marks import Marker, may_be_marked, thinned
 
 
 def test_a_workloads_life():
     world, flagged = Sandbox(nodes=2), set()
-    world.view.listeners.append(
-        lambda old, new: may_be_marked(old, new) and flagged.add(world.view.position.revision + 1)
+    view = View(world.ledger.copy(), _INTEREST)
+    view.listeners.append(
+        lambda old, new: may_be_marked(old, new) and flagged.add(view.position.revision + 1)
     )
     for change in (
         lambda: world.apply(),
@@ -27,6 +30,9 @@ def test_a_workloads_life():
     ):
         change()
         world.advance(120)
+    for entry in world.ledger._log:
+        if entry.follows(view.position):
+            view.fold(entry)
     marks = [each.mark for each in happenings(world) if each.mark.workload]
     assert [(mark.kind, mark.version) for mark in marks] == [
         *(("deploy", 1), ("deploy", 2), ("rollback", 3), ("move", None)),

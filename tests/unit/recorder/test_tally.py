@@ -6,6 +6,8 @@ import pytest
 from tests.support.recording import frame_of
 from tests.support.world import GiB, Sandbox
 from trimtab.changes.policy import Sample, TrafficSample
+from trimtab.ledger.interest import Interest
+from trimtab.ledger.view import View
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.records import replace
 from trimtab.model.traffic import Answers, Flow, Traffic
@@ -47,6 +49,26 @@ def test_means_and_peaks_by_slot_workload_and_node():
     node = step.of("node", first.node)
     assert (node["cpu"], node["cpu_peak"], node["memory_booked"], node["cpu_capacity"]) == (3, 5, GiB, 4)
     assert step.of("rest", first.node)["cpu"] == 1
+
+
+def test_seats_and_summing_in_parts_change_no_figure(monkeypatch):
+    def frames(interest):
+        step = Step(nodes=4)
+        step.world.apply("other", replicas=9, resources={"cpu": 0.25})
+        view, chance = View(step.world.ledger.copy(), interest), np.random.default_rng(1)
+        for at in range(5):
+            for node in view.nodes:
+                ids = ["unknown", *(a.id for a in step.world.view.live_on[node])][at // 3 :]
+                each = {id: Usage(chance.random(), 2**20, 0, 2 * chance.random()) for id in ids}
+                stats = NodeStats(node=node, time=0, usage=Usage(cpu=8), allocations=each)
+                step.tally.hear(view, Sample(at, stats))
+        return step.tally.close(view, 60).frames
+
+    expected = frames(Interest())
+    monkeypatch.setattr("trimtab_services.recorder.tally._ROWS_AT_ONCE", 1)
+    for plane, frame in frames(Interest(running="seat")).items():
+        assert frame.ids.tolist() == expected[plane].ids.tolist()
+        assert frame.rows == pytest.approx(expected[plane].rows)
 
 
 def test_a_node_speaks_only_for_what_the_ledger_has_on_it():

@@ -1,0 +1,31 @@
+"""The connection that is read only now and then."""
+
+import asyncio
+
+from trimtab.bus.batches import read_in_batches
+from trimtab.bus.connection import Bus
+from trimtab.runtime.process import cancel_all
+
+
+async def test_more_than_a_socket_holds_comes_whole_in_order_and_in_few_batches(nats_url):
+    bus, batches, count = Bus("test"), [], 5000
+    await bus.connect([nats_url], None)
+    reading = asyncio.create_task(read_in_batches(bus, "batched", 0.5, batches.append))
+
+    def numbers():
+        return [int(raw.data) for batch in batches for raw in batch if raw.data]
+
+    try:
+        async with asyncio.timeout(60):
+            while not batches:
+                await bus.send_encoded("batched", b"")
+                await asyncio.sleep(0.02)
+            for number in range(count):
+                await bus.send_encoded("batched", b"%1000d" % number)
+                await asyncio.sleep(0)
+            while len(numbers()) < count:
+                await asyncio.sleep(0.05)
+    finally:
+        await cancel_all(reading)
+        await bus.close()
+    assert numbers() == list(range(count)) and len(batches) < count / 10
