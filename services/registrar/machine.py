@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from trimtab.changes import acceptance, divergence
 from trimtab.changes.reports import record_report
-from trimtab.ledger.draft import FLOOD_OF_NOTES, Draft
+from trimtab.ledger.draft import BATCH_RECORDS, FLOOD_OF_NOTES, Draft
 from trimtab.ledger.view import View
 from trimtab.model.messages import Heartbeat, Holdings, Position, Receipt, Report, Standing
 from trimtab.model.records import Flag, Node, Record
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-REPORTS_PER_ROUND = 256
 _CALM_ECHO_S = 1.0
 
 Phase = Literal[
@@ -234,8 +233,8 @@ class RegistrarMachine:
 
 
 def take_first(by_node: dict[str, T]) -> dict[str, T]:
-    """The nodes that have waited longest. Few at a time, so that the log is published in between."""
-    return {node: by_node.pop(node) for node in list(islice(by_node, REPORTS_PER_ROUND))}
+    """The nodes that have waited longest. Few at a time, so that other work goes on in between."""
+    return {node: by_node.pop(node) for node in list(islice(by_node, BATCH_RECORDS))}
 
 
 def _ask_for_holdings(node: str) -> Send:

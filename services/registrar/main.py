@@ -7,6 +7,7 @@ import time
 from nats.aio.msg import Msg
 
 from trimtab.bus import subjects
+from trimtab.ledger.draft import BATCH_RECORDS
 from trimtab.model.errors import Conflict, Unavailable
 from trimtab.model.messages import Heartbeat, Report
 from trimtab.model.records import Node, Record
@@ -20,14 +21,12 @@ from trimtab.system.ticks import to_next_tick
 from .actions import Action, Read, Send, Wake, Write
 from .assignment_sender import AssignmentSender
 from .certificates.keeper import CertificateKeeper
-from .machine import REPORTS_PER_ROUND, RegistrarMachine
+from .machine import RegistrarMachine
 from .publisher import Publisher
 from .revocations import Revocations
 from .stream_copies import StreamCopies
 from .turns import COMMON, Turns, awaiting_tenants
 
-# About 500 statuses: enough that like ones share an event, and some 20 ms for another tenant to wait.
-_BYTES_PER_ROUND = 96 * 1024
 # Well within the second after which an agent repeats its report.
 _LONGEST_REST_S = 0.3
 
@@ -154,12 +153,14 @@ class Registrar:
             await self._publisher.let_catch_up()
 
     def _read_reports(self) -> dict[str, Report]:
-        def cost(node: str) -> int:
-            return max(len(self._unread[node]), _BYTES_PER_ROUND // REPORTS_PER_ROUND)
+        """One transaction's worth: enough that like changes share an event, and no more to wait behind."""
+        reports = {}
 
-        parse = self._runtime.bus.parse
-        return {
-            node: report
-            for node in self._reporting.take(time.monotonic(), _BYTES_PER_ROUND, cost)
-            if (report := parse(subjects.from_node(node, "report"), self._unread.pop(node), Report))
-        }
+        def read(node: str) -> int:
+            subject, data = subjects.from_node(node, "report"), self._unread.pop(node)
+            if report := self._runtime.bus.parse(subject, data, Report):
+                reports[node] = report
+            return len(report.tasks) if report and report.tasks else 1
+
+        self._reporting.take(time.monotonic(), BATCH_RECORDS, read)
+        return reports

@@ -51,7 +51,7 @@ class Turns:
         return 0.0 if self._left or self._short_lanes() else max(0.0, self._rests_until_s - now_s)
 
     def take(self, now_s: float, budget: int, cost: Callable[[str], int] = lambda _: 1) -> list[str]:
-        """The next nodes, until their cost reaches the budget. Each leaves all its lanes."""
+        """The next nodes, until their cost reaches the budget. `cost` is called once for each."""
         if not self._left and now_s >= self._rests_until_s:
             self._crowded, self._served = set(), 0
         if self._left or not self._crowded:
