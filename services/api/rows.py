@@ -73,9 +73,11 @@ def workload_row(view: View, workload: Workload) -> WorkloadRow:
 
 def allocation_row(cluster: Cluster, allocation: Allocation) -> AllocationRow:
     stats = None if allocation.finished else cluster.stats_of(allocation.node)
+    version = cluster.view.versions.get(f"{allocation.uid}/{allocation.version}")
     return row_of(
         AllocationRow,
         allocation,
+        rebooked=bool(version and allocation.resources != version.spec.resources),
         unready_since=allocation.unready_since if allocation.unready else None,
         devices=list(allocation.devices),
         usage=usage_amounts(stats.allocations.get(allocation.id) if stats else None),

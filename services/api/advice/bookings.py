@@ -18,7 +18,12 @@ from .subjects import Records, Subject
 
 _SLOTS_DIFFER, _SLOTS_SHOWN = 1.5, 20
 _WORTH_WAITING = 0.8
-_CAPS = {AdviceWhy.advice_at_limit.code, AdviceWhy.advice_at_max.code, AdviceWhy.advice_no_node_so_large.code}
+_CAPS = {
+    AdviceWhy.advice_at_limit.code,
+    AdviceWhy.advice_at_max.code,
+    AdviceWhy.advice_no_node_so_large.code,
+    AdviceWhy.advice_over_limit.code,
+}
 _PROGRAM = ("command", "image", "args", "env", "artifacts", "files")
 
 
@@ -196,7 +201,13 @@ class Adviser:
         least, most = self._ranges.get(resource, (0, limit))
         amount = max(rounded_up(resource, wish) if readable else wish, least)
         room = self._records.most_on_a_node(self._workload, resource, amount)
-        if room < min(wish, most):
+        quota, whose = math.inf, ""
+        if resource not in self._ranges:
+            quota, whose = self._records.most_under_limits(self._subject, resource)
+        if quota < min(wish, most, room):
+            left = format_amount(resource, quota)
+            self._say(AdviceWhy.advice_over_limit(resource=resource, tenant=whose, most=left))
+        elif room < min(wish, most):
             self._say(
                 AdviceWhy.advice_no_node_so_large(resource=resource, most=format_amount(resource, room))
             )
@@ -213,7 +224,7 @@ class Adviser:
             self._say(AdviceWhy.advice_at_min(resource=resource, least=format_amount(resource, least)))
         if room < amount and resource == "memory":
             room = room // 2**20 * 2**20
-        return from_units(resource, to_units(resource, min(amount, most, room)))
+        return from_units(resource, to_units(resource, min(amount, most, room, quota)))
 
     def _confidence(self) -> Confidence:
         span, doubts = roughly(self._measured_s), []

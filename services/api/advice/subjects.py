@@ -1,13 +1,17 @@
 """What the ledger says of the workloads that are to be advised on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from trimtab.ledger.view import View
+from trimtab.model.names import lineage
 from trimtab.model.records import Allocation, Booking, Node, Version, Workload
+from trimtab.model.units import from_units, to_units
 from trimtab.placement.node_count import kind_of
 from trimtab.placement.prospects import Prospects
+from trimtab.queries.shares import TenantTotals
 from trimtab.queries.slots import meets_requirements
 
 MOST_WORKLOADS, MOST_SLOTS = 5000, 100_000
@@ -22,6 +26,12 @@ class Records:
         self.bookings = dict(view.bookings)
         self.nodes = [node for node in view.nodes.values() if node.state not in ("lost", "drained")]
         self._new_nodes = list(view.derived(Prospects).view.nodes.values())
+        # By tenant and resource, in units.
+        self._left_of_limits = {
+            (path, name): to_units(name, limit) - view.derived(TenantTotals).committed(path, name)
+            for path, tenant in view.tenants.items()
+            for name, limit in tenant.spec.limit.items()
+        }
 
     @cached_property
     def placed(self) -> list[Allocation]:
@@ -52,6 +62,18 @@ class Records:
                 if sizes[-1] >= wished:
                     return wished
         return max(sizes) or wished
+
+    def most_under_limits(self, subject: "Subject", resource: str) -> tuple[float, str]:
+        """What each of its replicas could book, or books already, and whose limit says so."""
+        workload, replicas = subject.workload, subject.replicas
+        limited = (path for path in lineage(workload.tenant) if (path, resource) in self._left_of_limits)
+        if not (whose := min(limited, key=lambda path: self._left_of_limits[path, resource], default="")):
+            return math.inf, ""
+        own = sum(to_units(resource, a.resources[resource]) for a in replicas)
+        count = max(len(replicas), workload.replicas if workload.spec.keeps_a_count else 0, 1)
+        each = (self._left_of_limits[whose, resource] + own) // count
+        each -= each % 2**20 * (resource == "memory")
+        return max(from_units(resource, each), workload.spec.resources[resource]), whose
 
     def subjects(self, only: str | None) -> tuple[list["Subject"], int]:
         """Those that book most, and how many others there are."""

@@ -8,7 +8,7 @@ from trimtab.model.api.explanations import Explanation, Finding, Happening, Kind
 from trimtab.model.errors import BadInput, NotFound, suggestion
 from trimtab.model.records import Allocation, Node, Operation, Run, Workload
 from trimtab.model.records.allocations import each_replica
-from trimtab.queries.bookings import applied_for
+from trimtab.queries.bookings import applied_for, short_of_written
 from trimtab.queries.lookup import find_allocation, find_node, find_operation, find_run, find_workload
 from trimtab.queries.runs import allocations_of_run, turn_of
 from trimtab.queries.status import workload_status
@@ -165,6 +165,8 @@ def _workload(case: Case, workload: Workload) -> Explanation:
         running, queued = (group.count(workload_id) for group in (view.running_runs_of, view.queued_runs_of))
         counts = f"{counted(running, 'run')} in progress and {queued:,} queued"
     summary = f"{name} {state}: {counts}, at version {workload.version}"
+    if short := short_of_written(view, workload):
+        summary += f", but {len(short):,} booked below `resources`"
     ended = (a for a in view.finished_of[workload_id] if a.uid == workload.uid)
     versions = (version for version in view.versions_of[workload_id] if version.uid == workload.uid)
     runs = (*view.finished_runs_of[workload_id], *view.running_runs_of[workload_id])

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 
 from trimtab.model.api.explanations import Finding, Fix
 from trimtab.model.names import natural_order
-from trimtab.model.reasons import SizeWhy
+from trimtab.model.reasons import SizeWhy, TaskWhy
 from trimtab.model.records import NEW_SLOTS, Allocation, Booking, Workload
-from trimtab.model.units import format_amount, format_size, write_amounts
-from trimtab.queries.bookings import booking_of, raised_at, resources_for
+from trimtab.model.units import Amounts, format_amount, format_size, write_amounts
+from trimtab.queries.bookings import booking_of, raised_at, resources_for, short_of_written
 
 from .case import FEW, Case, counted, finding, first_of, fix, listed, span
 from .fixes import change_of
+
+_OOM_KILLS = TaskWhy.out_of_memory.code, TaskWhy.node_out_of_memory.code
+_KILL_IS_NEWS_S = 3600.0
 
 
 def of_bookings(case: Case, workload: Workload, only: Allocation | None = None) -> Iterator[Finding]:
@@ -25,9 +28,43 @@ def of_bookings(case: Case, workload: Workload, only: Allocation | None = None) 
         if booking.held:
             held[booking.held_code].append(booking)
     yield from (_held_back(workload, group) for _, group in sorted(held.items()))
+    if short := [a for a in short_of_written(view, workload) if not only or a.id == only.id]:
+        yield _under_booked(case, short)
+    if own or workload.spec.rightsize:
+        yield from _kills(case, workload, own, only)
     if workload.spec.rightsize:
         live = (a for a in view.live_of[workload.workload_id] if a.uid == workload.uid and a.holds_slot)
         yield _sizes(case, workload, [only] if only else list(live), own)
+
+
+def _under_booked(case: Case, short: list[Allocation]) -> Finding:
+    details = [
+        f"Slot {a.slot} books {_sized(a.resources)}, not {_sized(case.view.spec_of(a).resources)}."
+        for a in first_of(short)
+    ]
+    title = f"{counted(len(short), 'replica')} still {'book' if short[1:] else 'books'} less than `resources`"
+    return finding("waiting", "booking-short", title, details, about=short)
+
+
+def _sized(resources: Amounts) -> str:
+    return listed({name: resources[name] for name in ("cpu", "memory")})
+
+
+def _kills(case: Case, workload: Workload, own: list[Booking], only: Allocation | None) -> Iterator[Finding]:
+    """The replica that was killed may have been moved since, and its successor shows nothing of it."""
+    view, name = case.view, workload.workload_id
+    times = [(each.kill.at, each.slot) for each in own if each.kill]
+    for a in (*view.live_of[name], *view.finished_of[name]):
+        is_meant = a.uid == workload.uid and (not only or a.slot == only.slot)
+        if is_meant and a.crashes and a.crashes.code in _OOM_KILLS:
+            times.append((a.crashes.last_at, a.slot))
+    latest = {slot: at for at, slot in sorted(times) if case.now - at < _KILL_IS_NEWS_S}
+    told = [
+        f"{slot} was killed for lack of memory {case.since(latest[slot])} ago"
+        for slot in heapq.nlargest(FEW, latest, key=latest.__getitem__)
+    ]
+    if told:
+        yield finding("info", "booking-kill", f"slot {told[0]}", [f"Slot {each}." for each in told[1:]])
 
 
 def _first(bookings: list[Booking]) -> list[Booking]:

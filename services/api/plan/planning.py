@@ -10,13 +10,14 @@ from trimtab.ledger.view import View
 from trimtab.model.api.plans import Landing, NewNode, Plan, PlannedDocument, Victim
 from trimtab.model.api.versions import FieldChange
 from trimtab.model.names import lineage, natural_order
-from trimtab.model.reasons import Why
+from trimtab.model.reasons import SizeWhy, Why
 from trimtab.model.records import Operation, Pool, Record, Tenant, Workload
 from trimtab.model.records.allocations import each_replica
 from trimtab.model.settings import Settings
 from trimtab.model.storage import RESTIC, RSYNC
 from trimtab.placement.fit import Fit, Need
 from trimtab.placement.pool_status import pool_status
+from trimtab.queries.bookings import booking_of, short_of_written
 from trimtab.queries.start_order import awaited
 from trimtab.queries.transfers import lacks
 from trimtab.queries.volumes import is_for, volume_of
@@ -59,9 +60,11 @@ def make_plan(
     complete = world.play([subject for subject in subjects if not isinstance(subject, Tenant)])
 
     labels = world.labels
+    outgrown = Counter(o.workload_id for o in moves.done() if o.resources and o.id not in moves.begun)
     for document, subject in zip(documents, subjects, strict=True):
         if isinstance(subject, Workload):
             document["placements"] = _landings(world, subject, labels)
+            document["restarts"] += outgrown[subject.workload_id] * (document["change"] != "unchanged")
         if complete and not isinstance(subject, Tenant):
             document["problems"] = _problems(world, subject)
         if document["problems"] and isinstance(subject, Workload):
@@ -202,7 +205,9 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
         rollback = view.versions[f"{back.uid}/{back.version}"].reason
         return [str(Why.rollback_foreseen(version=back.version - 1, rollback=rollback))]
     reasons = Counter(a.reason for a in each_replica(view.waiting_of[subject.workload_id]))
-    reasons.update(o.progress for o in view.open_of[subject.workload_id] if o.state == "requested")
+    # A replica whose booking waits for a move runs meanwhile.
+    requests = (o for o in view.open_of[subject.workload_id] if o.state == "requested" and not o.resources)
+    reasons.update(o.progress for o in requests)
     workload = view.workloads[subject.workload_id]
     if workload.rollout and workload.rollout_phase == "failed":
         return [f"version {workload.version} would never start: {workload.rollout.failure}"]
@@ -222,7 +227,17 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
         for why, count in reasons.items()
         if why and count
     ]
+    waits += _under_booked(view, workload)
     return waits + _unenforced_limits(view, subject) + _impossible_backups(world, subject)
+
+
+def _under_booked(view: View, workload: Workload) -> list[str]:
+    if not (short := short_of_written(view, workload)):
+        return []
+    bookings = (booking_of(view, workload, a.slot) for a in short)
+    passing = "", SizeWhy.booking_awaits_room.code
+    why = next((b.held for b in bookings if b and b.held_code not in passing), "no node has the room")
+    return [f"{len(short)} replica{'s' * (len(short) > 1)} would book less than `resources`: {why}"]
 
 
 def _why_no_run_fits(view: View, workload: Workload) -> str | None:

@@ -11,6 +11,7 @@ from trimtab.model.reasons import Why
 from trimtab.model.records import Allocation, Machine, Operation, Pool, Record, Workload, replace
 from trimtab.model.settings import Settings
 from trimtab.placement.pool_status import pool_status
+from trimtab.queries.bookings import short_of_written
 from trimtab.queries.rollouts import awaits_promotion, canary_health, time_to_prove_s
 from trimtab.queries.status import workload_status
 from trimtab.simulation.world import POLICIES, World, obey
@@ -143,6 +144,8 @@ class Rehearsal(World):
         if workload_status(view, workload, self.now).outcome == "failed" and not workload.update:
             return True
         busy = workload.update or workload.unreleased or view.waiting_of.count(workload.workload_id)
+        if view.open_of.count(workload.workload_id) and short_of_written(view, workload):
+            busy = True
         return not busy or workload.workload_id in self.rolled_back
 
     def _hope_ends(self, subject: Workload | Pool, started_at: float) -> float:

@@ -12,6 +12,7 @@ from trimtab.model.spec.image_volumes import is_image_volume
 from trimtab.model.units import format_amount, format_duration, from_units
 from trimtab.placement.pool_status import pool_status
 from trimtab.queries import groups, numbering, start_order, up_to_date
+from trimtab.queries.bookings import short_of_written
 from trimtab.queries.carriers import carriers, edges, why_unseen
 from trimtab.queries.completion import ran_another_template
 from trimtab.queries.rollouts import (
@@ -148,6 +149,11 @@ def _replica_steps(view: View, old: Workload | None, new: Workload) -> tuple[lis
         steps.insert(0, "update in place")
     elif restarts and _only_for_secrets(view, new, holders):
         steps.insert(0, "give the replicas their secrets' current values")
+    if not restarts and (short := short_of_written(view, new)):
+        steps.append(
+            f"book `resources` again for {_count(len(short), 'replica')}; "
+            "one whose node has no room for that is moved"
+        )
     if old and old.spec.on_demand and "grow" in dict(planned):
         steps.append("run it now, as it no longer has a schedule or parameters")
     if (restarts or "grow" in dict(planned)) and (gate := start_order.awaited_workload(view, spec)):

@@ -111,6 +111,10 @@ def _state(allocation: AllocationRow) -> str:
     return allocation["state"] + " (canary)" * allocation.get("canary", False)
 
 
+def _booked(allocation: AllocationRow) -> str:
+    return _amounts({name: n for name, n in allocation["resources"].items() if name in ("cpu", "memory")})
+
+
 def _allocations(allocations: list[AllocationRow]) -> None:
     say_columns(
         allocations,
@@ -124,6 +128,7 @@ def _allocations(allocations: list[AllocationRow]) -> None:
         ("RESTARTS", lambda a: a["restarts"]),
         ("CPU", lambda a: rounded_amount(a["usage"], "cpu")),
         ("MEMORY", lambda a: rounded_amount(a["usage"], "memory")),
+        *[("BOOKED", _booked)] * any(a.get("rebooked") for a in allocations),
         ("PORTS", lambda a: _pairs(a["ports"])),
         ("AGE", lambda a: age(a["created_at"])),
         ("REASON", lambda a: a["reason"]),

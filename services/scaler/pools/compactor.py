@@ -56,14 +56,20 @@ class Compactor:
                 view.open_on.count(m.name) or members.on_its_way(m) for m in members.staying(view, pool)
             )
             portable = self._portable(draft, nodes, draft.now - self._loose_since)
-            state = hash((self._fingerprint(view, pool, nodes), portable))
+            resting = self._resting(draft, nodes)
+            state = hash((self._fingerprint(view, pool, nodes), portable, resting))
             if not busy and state != self._fruitless:
-                layout = Layout(
-                    view, compaction.loosest(view, nodes), self._usages, self._settings.rebalancer, portable
-                )
+                loosest = compaction.loosest(view, nodes)
+                layout = Layout(view, loosest, self._usages, self._settings.rebalancer, portable, resting)
                 self._plan = compaction.plan(layout, len(nodes) - pool.spec.min, zones_to_keep)
                 self._fruitless = None if self._plan else state
         self._agenda.add(pool.key, self._plan_at)
+
+    def _resting(self, draft: Draft, nodes: list[Node]) -> frozenset[str | None]:
+        """The replicas that have lately been moved to make room."""
+        names, since = {node.name for node in nodes}, draft.now - self._settings.rebalancer.cooldown
+        moves = (o for o in draft.view.operations.values() if o.makes_room and o.target in names)
+        return frozenset(o.replacement for o in moves if o.state == "done" and (o.finished_at or 0) > since)
 
     def _portable(self, draft: Draft, nodes: list[Node], loose_s: float) -> frozenset[str]:
         """The nodes whose data takes less time to copy than the pool has had a node too many."""

@@ -55,8 +55,9 @@ class Layout:
         usages: Usages,
         limits: RebalancerSettings,
         portable: Collection[str] = (),
+        resting: Collection[str | None] = (),
     ) -> None:
-        """`portable` names the nodes whose data may be carried."""
+        """`portable` names the nodes whose data may be carried, and `resting` allocations that stay."""
         self._view, self._usages, self.nodes = view, usages, nodes
         self._limits = {"cpu": limits.cpu_limit, "memory": limits.memory_limit}
         self._rules: Size = {}
@@ -73,7 +74,8 @@ class Layout:
             groups: dict[object, list[Allocation]] = {}
             stays = []
             for allocation in sorted(view.live_on[node.name], key=lambda a: a.id):
-                if may_move(view, allocation) and (node.name in portable or not pins(view, allocation)):
+                is_free = allocation.id not in resting and may_move(view, allocation)
+                if is_free and (node.name in portable or not pins(view, allocation)):
                     together = view.workloads[allocation.workload_id].spec.placement.together
                     groups.setdefault(
                         (allocation.tenant, together) if together else allocation.id, []

@@ -54,7 +54,7 @@ def size_new_slots(draft: Draft, applied: Workload) -> None:
     reason = SizeWhy.booking_for_new_slots(amounts=in_words(resources))
     # A slot that has needed no change must not take the new size for its own.
     for booking in kept.values():
-        draft.write("rebook", "running", SizeWhy.booking_kept(amounts=in_words(booking.resources)), booking)
+        draft.write("rebook", "running", SizeWhy.booking_kept(), booking)
         draft.cut_if_large()
     draft.rely_on(applied)
     new = replace(before, resources=resources, start=start, reason=reason, changed_at=draft.now)

@@ -16,6 +16,11 @@ from ..pools import members
 _SEARCH_AGAIN_S, _BETWEEN_SEARCHES_S = 600.0, 1.0
 
 
+def fits_elsewhere(view: View, need: Need) -> bool:
+    fit = Fit(view, need)
+    return bool((fit.nodes & ~fit.fleet.mask_of(need.leaving.node if need.leaving else None)).any())
+
+
 class Moves:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -29,9 +34,9 @@ class Moves:
 
     def has_somewhere(self, view: View, need: Need, now: float) -> bool:
         """Another node as it is, one that a pool would add, or one that a few other moves would free."""
-        leaving, fit = need.leaving, Fit(view, need)
+        leaving = need.leaving
         assert leaving
-        if (fit.nodes & ~fit.fleet.mask_of(leaving.node)).any():
+        if fits_elsewhere(view, need):
             return True
         growing = (pool for pool in view.pools.values() if len(members.staying(view, pool)) < pool.spec.max)
         if any(members.zones_that_hold(view, pool, need.anywhere) for pool in growing):

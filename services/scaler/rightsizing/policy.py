@@ -5,6 +5,7 @@ from itertools import islice
 from trimtab.changes.policy import Agenda, News
 from trimtab.ledger.draft import Draft
 from trimtab.ledger.view import View
+from trimtab.model.reasons import SizeWhy
 from trimtab.model.records import Allocation, Node, Operation, Workload
 from trimtab.model.settings import Settings
 from trimtab.queries.bookings import applied_for, resources_for
@@ -21,6 +22,7 @@ _LOOKS_AT_ONCE, _REVIEWED_AT_ONCE = 250, 1000
 _FEW_SLOTS = 200
 # Of a long queue only the head is resized: the rest would find no room either.
 _WAITING_AT_ONCE = 250
+_AWAITS_ROOM = SizeWhy.booking_awaits_room.code
 
 
 class Rightsizer:
@@ -32,6 +34,8 @@ class Rightsizer:
         # Allocations by id, and applied workloads with whether their placed replicas are concerned.
         self._to_look_at: dict[str, None] = {}
         self._to_review: dict[str, bool] = {}
+        # By node, the allocations that wait for others to leave it.
+        self._held_on: dict[str, dict[str, None]] = {}
 
     def decide(self, draft: Draft, news: News) -> None:
         self._hear(draft, news)
@@ -66,11 +70,14 @@ class Rightsizer:
         if news.sweep:
             self.learning.forget_what_has_gone(view, draft.now)
             self._moves.forget_old(draft.now)
+            self._held_on = {node: ids for node, ids in self._held_on.items() if node in view.nodes}
             self._to_review = dict.fromkeys((*sized[0], *sized[1]), False) | self._to_review
         for record in records:
             if isinstance(record, Allocation):
                 if _is_in_question(view, record):
                     self._to_look_at[record.id] = None
+                if self._held_on and record.finished:
+                    self._to_look_at |= self._held_on.pop(record.node or "", {})
             elif isinstance(record, Workload):
                 if not record.run and any(record.workload_id in names for names in sized):
                     self._to_review[record.workload_id] = True
@@ -114,6 +121,11 @@ class Rightsizer:
             return
         workload = view.workload_of(allocation) or applied
         is_held = rebook(draft, case, workload, self._moves)
+        if (
+            allocation.node
+            and memory.known_or_blank(view, applied, allocation.slot).held_code == _AWAITS_ROOM
+        ):
+            self._held_on.setdefault(allocation.node, {})[allocation.id] = None
         if learnt:
             learnt.is_held, learnt.content = is_held, None if is_held else allocation
         has_changed = memory.known_or_blank(view, applied, allocation.slot) != before

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from trimtab.changes import lifecycle
 from trimtab.ledger.draft import FROM_STATS, Draft
+from trimtab.ledger.view import View
 from trimtab.model.reasons import Reason, SizeWhy, Why
 from trimtab.model.records import Allocation, Booking, Operation, Workload, replace
 from trimtab.model.spec.workload import WorkloadSpec
@@ -12,9 +13,10 @@ from trimtab.placement.fit import Need
 from trimtab.queries.bookings import resources_for, within
 from trimtab.queries.mobility import why_it_stays
 from trimtab.queries.shares import rely_on_limits
+from trimtab.usage.estimator import RESOURCES
 
 from . import room
-from .moves import Moves
+from .moves import Moves, fits_elsewhere
 from .wishes import Case, Wish, at_bound, in_words, reason_for, wishes
 
 # An open move keeps other operations from the replica, so it waits for room no longer than this.
@@ -23,6 +25,8 @@ MOVE_WAITS_S = 600.0
 _NEWS = 1.1
 # Less than all that it needs is taken only if it is this much more than it has.
 _WORTH_TAKING = 1.02
+# With these, even a move gives it less than it needs.
+_CUT_SHORT = SizeWhy.booking_over_limit.code, SizeWhy.booking_beyond_nodes.code
 
 # What it needs, and why it does not have that.
 Hindrance = tuple[Amounts, Reason] | None
@@ -44,7 +48,7 @@ def rebook(draft: Draft, case: Case, workload: Workload, moves: Moves) -> bool:
     if is_stranded(allocation, case.spec):
         wished |= _cut_to_fit(case, workload)
     if move:
-        if _is_still_needed(case, move, wished):
+        if _is_still_needed(case, move):
             return True
         lifecycle.finish(draft, move, "skipped", SizeWhy.booking_move_withdrawn())
     grant = _grant(case, workload, wished, moves)
@@ -87,17 +91,19 @@ def _need_of_waiting(workload: Workload, allocation: Allocation, resources: Amou
     return Need(workload, workload, only=only, waiting=allocation, resources=resources)
 
 
-def _is_still_needed(case: Case, move: Operation, wished: dict[str, Wish]) -> bool:
+def _is_still_needed(case: Case, move: Operation) -> bool:
     """A drain or a rollout would wait behind it."""
     view, allocation = case.view, case.allocation
     if case.applied.update or view.nodes[allocation.node or ""].state == "draining":
         return False
     asked = move.resources or {}
-    growing = [name for name in case.ranges if asked[name] > allocation.resources[name]]
+    growing: list[str] = [name for name in RESOURCES if asked[name] > allocation.resources[name]]
     if any(not low <= asked[name] <= high for name, (low, high) in case.ranges.items()):
         return False
-    if any(wish.cause == "written" for wish in wished.values()):
-        return False
+    for name in (name for name in RESOURCES if name not in case.ranges):
+        written = case.spec.resources[name]
+        if asked[name] > written or (asked[name] < written and case.booking.held_code not in _CUT_SHORT):
+            return False
     return room.at_most(asked, room.on_its_node(view, allocation, growing), allocation.resources) != asked
 
 
@@ -128,7 +134,7 @@ def _grant(case: Case, workload: Workload, wished: dict[str, Wish], moves: Moves
         here = worth_taking(room.at_most(allowed, room.on_its_node(view, allocation, growing), booked))
         if here == allowed:
             return Grant(here, None, hindrance)
-        if why := _why_no_move(case, wished, moves):
+        if why := _why_no_move(case, moves):
             return Grant(
                 here, None, short_of(here, SizeWhy.booking_cannot_move, node=allocation.node, why=why)
             )
@@ -142,17 +148,26 @@ def _grant(case: Case, workload: Workload, wished: dict[str, Wish], moves: Moves
         return Grant(possible, None, hindrance)
     if all(possible[name] <= here[name] * _WORTH_TAKING for name in growing):
         return Grant(here, None, hindrance)
-    if moves.has_somewhere(view, replace(need, resources=possible), case.now):
+    need = replace(need, resources=possible)
+    if _room_is_coming(view, allocation, need, growing):
+        return Grant(here, None, short_of(here, SizeWhy.booking_awaits_room, node=allocation.node))
+    if moves.has_somewhere(view, need, case.now):
         return Grant(here | {name: booked[name] for name in lacking(here)}, possible, hindrance)
     return Grant(here, None, short_of(here, SizeWhy.booking_without_room))
 
 
-def _why_no_move(case: Case, wished: dict[str, Wish], moves: Moves) -> str | None:
+def _room_is_coming(view: View, allocation: Allocation, need: Need, growing: list[str]) -> bool:
+    """Then a move would be a needless restart. It waits behind a blocked one only if blocked itself."""
+
+    def suffices(blocked_too: bool) -> bool:
+        most = room.once_others_have_left(view, allocation, growing, blocked_too=blocked_too)
+        return room.at_most(need.asks, most, allocation.resources) == need.asks
+
+    return suffices(blocked_too=True) and (suffices(blocked_too=False) or not fits_elsewhere(view, need))
+
+
+def _why_no_move(case: Case, moves: Moves) -> str | None:
     view, allocation = case.view, case.allocation
-    if all(
-        wish.cause == "written" for name, wish in wished.items() if wish.amount > allocation.resources[name]
-    ):
-        return "a return to `resources` restarts nothing"
     if case.applied.update:
         return "a rollout is under way"
     if view.nodes[allocation.node or ""].state == "draining":
@@ -189,7 +204,7 @@ def _write(draft: Draft, case: Case, workload: Workload, wished: dict[str, Wish]
     if allocation.holds_resources and not case.applied.update:
         next_size = resources_for(draft.view, workload, case.spec, allocation.slot)
         if any(next_size[name] != booked[name] for name in case.ranges):
-            said = SizeWhy.booking_kept(amounts=in_words({name: booked[name] for name in case.ranges}))
+            said = SizeWhy.booking_kept()
             booking = replace(remembering(case, booking, booked), reason=said, changed_at=draft.now)
     if case.kill and case.kill != known.kill:
         said = said or SizeWhy.booking_kill_noted(amount=in_words({"memory": booked["memory"]}))

@@ -48,6 +48,21 @@ def on_its_node(view: View, allocation: Allocation, growing: list[str]) -> dict[
     }
 
 
+def once_others_have_left(
+    view: View, allocation: Allocation, growing: list[str], *, blocked_too: bool
+) -> dict[str, int]:
+    """The same, with what is stopping there or is to move. `blocked_too` counts moves that wait for room."""
+    most = on_its_node(view, allocation, growing)
+    for other in view.live_on[allocation.node or ""]:
+        move = view.operation_about(other.id)
+        leaves = move and move.kind == "move" and move.target != allocation.node
+        leaves = leaves and move and (blocked_too or not move.lacks_room)
+        if other.id != allocation.id and (leaves or other.state == "stopping"):
+            for name in growing:
+                most[name] += to_units(name, other.resources.get(name, 0))
+    return most
+
+
 def need_of(view: View, workload: Workload, allocation: Allocation, resources: Amounts) -> Need:
     """That of its move."""
     version, cargo = view.version_of(allocation), cargo_of(view, allocation)

@@ -148,4 +148,7 @@ def reason_for(before: Amounts, after: Amounts, wished: dict[str, Wish]) -> Reas
         for name, wish in changed.items()
     )
     causes = {wish.cause for wish in changed.values()}
+    short = {n: w.amount for n, w in changed.items() if w.cause == "written" and after[n] < w.amount}
+    if short and "kill" not in causes:
+        return SizeWhy.booking_short_of_written(changes=changes, wanted=in_words(short))
     return next(why for cause, why in _REASONS.items() if cause in causes)(changes=changes)

@@ -157,7 +157,7 @@ class Draft:
         for number, record in enumerate((*put, *delete)):
             owner = getattr(record, "tenant", None), getattr(record, "workload", None)
             if (note := notes.get(owner)) is None:
-                slot = getattr(record, "slot", None)
+                slot = getattr(record, "slot", None) or None
                 # One tenant is not told who acted in another.
                 known = origin and (origin.tenant is None or owner[0] in (None, origin.tenant))
                 note = notes[owner] = Note(

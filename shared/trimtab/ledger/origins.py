@@ -16,7 +16,8 @@ def origin_of(note: Note, actor: str, actor_kind: ActorKind) -> Origin | None:
     if note.follows:
         return note.follows
     # An `exec` rewrites its allocation, but is not why anything happens to that later.
-    begins = note.kind != "exec" if actor_kind == "token" else note.kind in _SERVICES_BEGIN
+    # A host is claimed on the way to an apply, and is written before it.
+    begins = note.kind not in ("exec", "host") if actor_kind == "token" else note.kind in _SERVICES_BEGIN
     return Origin(actor, actor_kind, note.kind, note.tenant) if begins else None
 
 

@@ -15,7 +15,7 @@ from ..model.units import CARD, in_units
 from ..queries.mobility import copy_time_s, data_rests, why_it_stays
 from ..queries.volumes import stops_first, volume_of
 from .fit import Fit, Need, cargo_of
-from .fleet import Fleet, Ints, Mask
+from .fleet import POOL, Fleet, Ints, Mask
 from .rank import group_members, replicas_staying, spread_counts
 
 # The newcomer waits for the copy, and so do preemption and the pools.
@@ -104,7 +104,19 @@ class Movers:
             return None
         if self._rooms(allocation, ()).any():
             return "the nodes that have room for it are too busy"
-        return "no other node that its rules allow has room for it"
+        return self._port_in_the_way(allocation) or "no other node that its rules allow has room for it"
+
+    def _port_in_the_way(self, allocation: Allocation) -> str | None:
+        if not (ports := self._fixed_ports(allocation)):
+            return None
+        fleet, fit = self._fleet, self._allowed(allocation)[0]
+        others = fit.but_for("port") & ~fleet.mask_of(allocation.node)
+        if not others.any() or (others & fit.nodes).any():
+            return None
+        port = f"port {' or '.join(map(str, sorted(ports)))}"
+        if (others & ~fleet.mask_at([allocation.address or ""])).any():
+            return f"{port} is taken on the other nodes that have room for it"
+        return f"the other nodes that have room for it share its address, so {port} is taken there too"
 
     def _amounts_are_free(self, allocation: Allocation) -> bool:
         """A quick look, which in a full cluster rules out nearly all."""
@@ -200,7 +212,7 @@ class Movers:
         return enough >= len(allocation.devices) or cards.max() >= share + sum(map(per_card, others))
 
     def elsewhere(self, allocation: Allocation, before: Sequence[RoomMove]) -> RoomMove | None:
-        """To the node that it fills best, which keeps the large gaps for others."""
+        """To the node that it fills best, which keeps the large gaps for others. Fixed machines first."""
         fleet, nodes = self._fleet, self._rooms(allocation, before)
         if self._limits and nodes.any():
             calm = self._limits.bear([allocation]).copy()
@@ -216,7 +228,8 @@ class Movers:
         for name, left in self._left_after(allocation, before).items():
             gap += left[rows] / fleet.capacity[name][rows]
         # A node that holds nothing may be about to leave its pool.
-        best = rows[np.lexsort((fleet.name_order[rows], gap, fleet.allocations[rows] == 0))[0]]
+        is_empty, in_pool = fleet.allocations[rows] == 0, fleet.labels[POOL][rows] > 0
+        best = rows[np.lexsort((fleet.name_order[rows], gap, is_empty, in_pool))[0]]
         return RoomMove(allocation, fleet.names[best])
 
     def other_cards(self, allocation: Allocation, before: Sequence[RoomMove]) -> list[int]:

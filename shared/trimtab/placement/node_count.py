@@ -9,6 +9,7 @@ import numpy as np
 
 from ..model.api.advice import NodesNeeded
 from ..model.records import Allocation, Node, Workload
+from ..model.traffic import EDGE
 from ..model.units import Amounts, in_units
 from .packing import Size, Space, size_of
 
@@ -34,8 +35,9 @@ class Records(Protocol):
 
 
 def kind_of(node: Node, labels: list[str]) -> tuple[object, ...]:
-    """Equal for nodes that no workload's requirements tell apart."""
-    return node.pool, node.features, bool(node.isolation_fault), *map(node.labels.get, labels)
+    """Equal for nodes that no workload's requirements tell apart. An edge takes work like any other."""
+    features = frozenset(node.features) - {EDGE}
+    return node.pool, features, bool(node.isolation_fault), *map(node.labels.get, labels)
 
 
 class _Part(NamedTuple):

@@ -67,3 +67,16 @@ def resources_for(view: View, workload: Workload, spec: WorkloadSpec, slot: str 
                 amount = min(amount, max(written, node.capacity.get(name, 0) / 2))
         resources[name] = within(name, amount, bounds)
     return resources
+
+
+def short_of_written(view: View, workload: Workload) -> list[Allocation]:
+    """The replicas that `rightsize` has left with less than `resources`, of what it sizes no longer."""
+    if not view.bookings_of.count(workload.workload_id):
+        return []
+    fixed = [name for name in ("cpu", "memory") if name not in workload.spec.rightsized]
+    return [
+        a
+        for a in view.live_of[workload.workload_id]
+        if a.node and a.holds_slot and a.uid == workload.uid
+        if any(a.resources[name] < view.spec_of(a).resources[name] for name in fixed)
+    ]

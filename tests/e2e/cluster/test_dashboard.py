@@ -294,14 +294,16 @@ def test_a_move_is_offered_where_it_can_be_made_and_is_followed(operator, cluste
     [other] = {"node-1", "node-2"} - {before["node"]}
     operator.goto(f"/#/replica?name={before['id']}")
     move.click()
-    expect(operator.get_by_label("To node").locator("option")).to_have_text(["The best one", other])
+    expect(operator.get_by_role("combobox", name="To node").locator("option")).to_have_text(
+        ["The best one", other]
+    )
     admin.cordon(other)
     agree(operator, "Move")
     expect(main).to_contain_text("The move failed: no destination")
     admin.uncordon(other)
     poll(operator)
     move.click()
-    operator.get_by_label("To node").select_option(other)
+    operator.get_by_role("combobox", name="To node").select_option(other)
     agree(operator, "Move")
     [after] = cluster.wait_running("roamer", 1, lambda each: each["node"] == other)
     expect(operator).to_have_url(re.compile(after["id"]))

@@ -304,6 +304,13 @@ def test_processes_share_a_core_by_booking_and_their_memory_is_protected(machine
     machine.run("systemctl daemon-reload")
     machine.wait(lambda: protected() == booked, "the protection to outlast a reload")
 
+    bounds = {"cpu": {"min": 0.4, "max": 0.4}, "memory": {"min": "48MiB", "max": "48MiB"}}
+    apply(client, spinner("large", 0.8, rightsize=bounds))
+    machine.wait(
+        lambda: machine.run(f"cd {task}; cat cpu.weight memory.low").split() == ["40", str(48 * MIB)],
+        "the same group to follow a new booking",
+    )
+
 
 def test_the_kernel_would_kill_work_before_the_agent_or_the_servers(machine, client):
     apply(client, sleeper("idle"))

@@ -288,3 +288,20 @@ async def test_one_advice_is_made_at_a_time_and_the_queue_is_shared_and_bounded(
     go.set()
     assert [each["number"] for each in await asyncio.gather(*same, *rest)] == [1, 2, *range(2, 11)]
     assert await asked.recent(caller, desk.Question("shop", "0")) == {"number": 2}
+
+
+def test_an_edge_is_kept_and_takes_work_like_any_node():
+    world = Sandbox(2)
+    world.join("edge", {"cpu": 4, "memory": 8 * GiB}, {}, edge_ports={"http": 80})
+    world.apply(replicas=6, resources=BIG)
+    assert advise(world, {"web": (0.2, 500)})["nodes"]["as_advised"] == 1
+
+
+def test_it_advises_no_more_than_the_tenants_limit_leaves():
+    world = Sandbox()
+    world.tenant("default", limit={"memory": "4GiB"})
+    world.apply("other", resources={"memory": "1GiB"})
+    world.apply(replicas=2, resources={"cpu": 1, "memory": "1GiB"})
+    row = one(world, 0.9, 2000)
+    assert (row["action"], row["advised"]["memory"]) == ("capped", 1536 * MiB) and "over_limit" in codes(row)
+    assert one(world, 0.9, 1200)["action"] == "grow"

@@ -6,6 +6,8 @@ from tests.support.world import Sandbox, spec
 from trimtab.changes import intents, lifecycle, versions
 from trimtab.ledger import codec
 from trimtab.ledger.draft import Draft, Requester, SeededSource
+from trimtab.ledger.origins import RecentOrigins
+from trimtab.ledger.transaction import Note
 from trimtab.ledger.view import View
 from trimtab.model.actors import Origin, attribution
 from trimtab.model.messages import Position
@@ -114,3 +116,10 @@ def test_what_an_earlier_release_wrote_has_no_actor_and_is_given_none():
     [version] = world.view.versions.values()
     world.by("bob", lambda d: d.write("apply", "done", Why.requested(), replace(version, actor=None)))
     assert world.view.versions[version.name_in_type].actor is None
+
+
+def test_a_host_that_an_apply_claims_first_is_not_what_later_decisions_follow():
+    origins = RecentOrigins()
+    for kind in ("host", "apply"):
+        origins.learn(Note(kind, "done", "", traceparent="span"), "admin", "token")
+    assert str(origins.get("span")) == "admin's apply"

@@ -331,3 +331,38 @@ def test_every_move_that_is_asked_for_succeeds_and_seats_its_newcomer(seed):
         workload = world.view.workload_of(waiting)
         assert not waiting.claims
         assert workload.spec.gang or not Fit(world.view, Need(workload, workload, waiting=waiting))
+
+
+def test_a_fixed_machine_is_filled_before_a_pools_node():
+    world = scattered(2)
+    world.pool(min=1, max=1)
+    world.apply("pooled", resources={"cpu": 2.5}, placement={"pool": "fleet"})
+    big(world)
+    assert [move.target in ("n1", "n2") for move in moves(world)] == [True]
+
+
+@pytest.mark.wording
+def test_a_port_that_is_taken_at_a_shared_address_is_named():
+    world = Sandbox(0)
+    for name in ("n1", "n2"):
+        world.join(name, {"cpu": 4, "memory": 2**33}, {}, address="127.0.0.1")
+    for name in ("first", "big"):
+        big(world, name, cpu=1, ports={"http": {"host": 8080}})
+    assert "share its address, so port 8080 is taken" in refusal(world)
+
+
+def test_compaction_lets_a_replica_rest_that_was_moved_to_make_room():
+    world = Sandbox(0)
+    world.pool(min=2, max=2, idle="20s")
+    first, second = world.view.nodes
+    world.apply_on(first, "small", resources={"cpu": 1})
+    world.apply_on(second, "other", resources={"cpu": 1.5})
+    big(world)
+    [move] = moves(world)
+    world.do(intents.delete_workload, world.workload("big"))
+    world.apply_on(move.source, "fixed", resources={"cpu": 1}, disruption={"move": "never"})
+    world.pool(min=1, max=2, idle="20s")
+    world.run_with({}, world.settings.rebalancer.cooldown - 60, every_s=10)
+    assert world.operations("move") == [move]
+    world.run_with({}, 180, every_s=10)
+    assert list(world.view.nodes) == [move.source]

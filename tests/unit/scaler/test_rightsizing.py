@@ -1,18 +1,26 @@
 """Bookings that follow usage, on the in-memory cluster."""
 
+from types import SimpleNamespace
+
 import pytest
 from pydantic import ValidationError
 
 from tests.support.world import GiB, Sandbox, spec
+from tests.unit.api.test_plan import plan
 from tests.unit.api.test_why import about, why
+from tests.unit.changes.test_acceptance import accept, holdings_of, put_in_doubt
 from trimtab.changes import intents, runs, versions
 from trimtab.documents.reading import read_documents
+from trimtab.ledger.draft import Draft
 from trimtab.model.errors import BadInput
 from trimtab.model.messages import NodeStats, Usage
 from trimtab.model.reasons import SizeWhy, TaskWhy
 from trimtab.model.records import NEW_SLOTS
+from trimtab_services.api.rows import allocation_row
+from trimtab_services.cli.terminal import tables
 from trimtab_services.registrar.assignments import assignment_for
 from trimtab_services.registrar.outgoing import encode, encode_template
+from trimtab_services.scaler.rightsizing.memory import known_or_blank
 
 MiB = 2**20
 # It shrinks after 100 s of history.
@@ -94,13 +102,14 @@ def test_adding_and_removing_it_restarts_nothing():
     assert not world.view.bookings
 
 
-def test_without_the_section_it_waits_in_place_for_the_room_that_it_gave_up():
-    world = shrunk()
+def test_without_the_section_it_waits_in_place_if_no_node_has_the_room_that_it_gave_up():
+    world = shrunk(1)
     (first,) = world.live()
     world.apply_on(first.node, "other", resources={"memory": "7GiB"})
     world.apply(resources=LARGE)
     use(world, 200, seconds=30)
-    assert booking(world).held_code == SizeWhy.booking_cannot_move.code
+    assert booking(world).held_code == SizeWhy.booking_without_room.code
+    assert booking(world).code == SizeWhy.booking_short_of_written.code
     world.do(intents.delete_workload, world.workload("other"))
     use(world, 200, seconds=30)
     assert [(a.id, a.resources["memory"]) for a in world.live()] == [(first.id, 2 * GiB)]
@@ -430,3 +439,111 @@ def test_a_fault_in_a_files_bounds_is_told_once_with_its_place():
         read_documents(b"name: w\ncommand: [x]\nrightsize: {cpu: false, memory: {max: 512}}\n", "f")
     (line,) = str(refusal.value).splitlines()
     assert line.startswith("f:3:34: rightsize.memory.max: ")
+
+
+SMALL_POOL = {"node": {"resources": {"cpu": 1, "memory": "400MiB"}}, "idle": "20s"}
+FIVE = {"replicas": 5, "resources": {"cpu": 0.1, "memory": "300MiB"}}
+
+
+def five_on_one_node(most):
+    world = Sandbox(0, settings=SHORT)
+    world.pool(max=most, **SMALL_POOL)
+    world.apply(**FIVE, rightsize=True)
+    use(world, 20, seconds=400, cpu=0.01)
+    assert list(world.homes().values()) == [5] and len(world.view.nodes) == 1
+    return world
+
+
+@pytest.mark.parametrize("most", [5, 3])
+def test_without_the_section_moves_and_new_nodes_give_it_what_they_can_of_its_document(most):
+    world = five_on_one_node(most)
+    planned = plan(world, spec(**FIVE))
+    (document,) = planned["documents"]
+    assert "book `resources` again for 5 replicas" in document["steps"][-1]
+    assert document["restarts"] == len(planned["new_nodes"]) == most - 1
+    short = ["2 replicas would book less than `resources`"] * (most < 5)
+    assert [each.partition(":")[0] for each in document["problems"]] == short
+    before = len(world.operations("move"))
+    world.apply(**FIVE)
+    use(world, 20, seconds=900, cpu=0.01)
+    assert memory(world).count(300) == len(world.view.nodes) == most
+    assert sum(move.state == "done" for move in world.operations("move")[before:]) == most - 1
+    explanation = why(world)
+    assert ("2 booked below" in explanation["summary"]) == (most < 5)
+    if most < 5:
+        assert len(about(explanation, "booking-short")["details"]) == 2
+    position = world.view.position
+    use(world, 20, seconds=900, cpu=0.01)
+    assert world.view.position == position
+
+
+def test_it_grows_in_place_in_the_room_that_anothers_move_leaves():
+    world = five_on_one_node(3)
+    before = len(world.operations("move"))
+    # They fill the node, and then each needs a little more.
+    use(world, 62, seconds=30, cpu=0.01)
+    use(world, 76, seconds=60, cpu=0.01)
+    assert all(80 < each <= 100 for each in memory(world))
+    assert [move.state for move in world.operations("move")[before:]] == ["done"]
+
+
+def test_why_tells_of_a_kill_after_the_replica_has_moved():
+    world = sandbox()
+    world.apply_on("n1", "other", resources={"memory": "7GiB"})
+    world.apply_on("n1", "web", resources={"memory": "1GiB"}, rightsize=True)
+    kill(world)
+    world.advance(30)
+    assert world.homes() == {"n2": 1}
+    assert about(why(world), "booking-kill")["title"].startswith("slot 0 was killed for lack of memory 30s")
+
+
+@pytest.mark.parametrize(("used", "rivals"), [(200, 1), (3000, 0)])
+def test_an_older_ledger_takes_the_booking_that_the_node_has(used, rivals):
+    real, older = sandbox(1), sandbox(1)
+    for world in (real, older):
+        world.apply(resources=LARGE, rightsize=True)
+    use(real, used)
+    real.apply("other", replicas=rivals, resources={"memory": "7GiB"})
+    put_in_doubt(older)
+    older.apply("other", replicas=rivals, resources={"memory": "7GiB"})
+    accept(older, holdings_of(real))
+    use(older, used, seconds=30)
+    assert memory(real) != [2048]
+    assert [(a.id, a.resources) for a in older.live()] == [(a.id, a.resources) for a in real.live()]
+    assert [a.state for a in older.live("other")] == ["running"] * rivals
+    older.exit(older.live()[0])
+    older.advance(30)
+    assert memory(older) == memory(real)
+
+
+@pytest.mark.parametrize(
+    ("section", "said"),
+    [
+        ("{memory: 128MiB}", "bounds as in"),
+        ("{memory: {min: 200MiB, max: 100MiB}}", "min is more than max"),
+        ("{memory: {min: 64, max: 512}}", "without a unit"),
+        ("{min: 32MiB, max: 1GiB}", "{memory: {min"),
+    ],
+)
+def test_a_slip_in_the_section_is_told_by_its_cause(section, said):
+    with pytest.raises(BadInput) as refusal:
+        read_documents(f"name: w\ncommand: [x]\nrightsize: {section}\n".encode(), "f")
+    assert all(said in line for line in str(refusal.value).splitlines())
+
+
+def test_the_table_of_allocations_has_the_bookings_once_they_differ_from_the_document(capsys):
+    for world, differs in ((shrunk(), True), (shrunk(rightsize=False), False)):
+        cluster = SimpleNamespace(view=world.view, stats_of=lambda node: None)
+        tables._allocations([allocation_row(cluster, a) for a in world.live()])
+        table = capsys.readouterr().out
+        assert ("BOOKED" in table) == (f"memory={memory(world)[0]:.0f}MiB" in table) == differs
+
+
+def test_news_of_the_size_of_new_slots_names_no_slot():
+    world = shrunk()
+    applied = world.workload()
+    with Draft(world.view, world.now, "scaler", world.source) as draft:
+        draft.write(
+            "rebook", "running", SizeWhy.booking_kept(), known_or_blank(world.view, applied, NEW_SLOTS)
+        )
+    assert [note.slot for note in draft.transactions[0].notes] == [None]

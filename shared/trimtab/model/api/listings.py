@@ -179,6 +179,8 @@ class AllocationRow(TypedDict):
     # The end of a failure's log.
     last_lines: str | None
     resources: dict[str, int | float]
+    # `rightsize` has made them differ from its document's.
+    rebooked: bool
     usage: dict[str, int | float]
     replaces: str | None
     canary: bool

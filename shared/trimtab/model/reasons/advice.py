@@ -20,6 +20,7 @@ class AdviceWhy(Wordings):
     advice_at_max = "it needs more {resource} than rightsize.{resource}.max, {most}"
     advice_at_min = "it needs less {resource} than rightsize.{resource}.min, {least}"
     advice_no_node_so_large = "it needs more {resource} than any node that it may use has: {most}"
+    advice_over_limit = "it needs more {resource} than the limit of {tenant} leaves each replica: {most}"
     advice_autoscaled = "autoscale.{resource} measures usage against the booking, so that stays"
     advice_automatic = "`rightsize` changes its {resources} by itself"
     advice_slots_differ = "its slots differ and the largest decides; `rightsize` would book each its own"

@@ -62,6 +62,8 @@ def _on_or_off(value: object) -> object:
     value = _switch_or_as_given(value)
     if value is not None and not isinstance(value, bool | dict | Strict):
         raise ValueError("expected true, false, or bounds as in `rightsize: {memory: {max: 8GiB}}`")
+    if isinstance(value, dict) and value.keys() & {"min", "max"}:
+        raise ValueError("bounds go under `cpu` or `memory`, as in `rightsize: {memory: {min: 64MiB}}`")
     return {} if value is True else None if value is False else value
 
 
