@@ -11,9 +11,10 @@ from fastapi import FastAPI
 from trimtab.model.errors import BadInput, TrimtabError, reported_as
 from trimtab.model.hosts import host_and_port, is_loopback
 from trimtab.model.settings import Settings
-from trimtab.runtime.process import run_together
+from trimtab.runtime.process import run_together, wait_for_event
 from trimtab.runtime.service import Runtime, run_service
 from trimtab.runtime.tls import CertificateFiles, ca_certificate, ca_file, why_untrusted
+from trimtab.system.ticks import to_next_tick
 
 from . import dashboard
 from .admission.sealing import keep_sealed
@@ -116,6 +117,16 @@ def build_app(cluster: Cluster) -> FastAPI:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ended = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own looks ten times a second whether to end. Tick 0 renews the Date header."""
+        await self.on_tick(0)
+        while not await wait_for_event(self.ended, to_next_tick(1)):
+            await self.on_tick(0)
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The process handles signals itself, by cancelling `serve`."""
@@ -165,7 +176,7 @@ async def _answer_requests(runtime: Runtime) -> None:
         finally:
             listener.close()
             cluster.close()
-            server.should_exit = True
+            server.ended.set()
             await serving
 
 

@@ -1,6 +1,5 @@
 """Seals the passwords in documents' URLs: those that arrive, and those that a ledger holds in clear."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from trimtab.model.records import Version, Workload, replace
 from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.runtime.service import Runtime
 from trimtab.runtime.url_logins import Key, sealed
+from trimtab.system.ticks import next_tick
 
 log = logging.getLogger(__name__)
 
@@ -49,4 +49,4 @@ async def keep_sealed(runtime: Runtime) -> None:
                 done = view
             except TrimtabError as error:
                 log.warning("cannot seal the passwords in stored URLs yet: %s", error)
-        await asyncio.sleep(_LOOK_EVERY_S)
+        await next_tick(_LOOK_EVERY_S)

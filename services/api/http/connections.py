@@ -17,6 +17,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from trimtab.runtime.process import retry, run_together
+from trimtab.system.ticks import next_tick
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +145,7 @@ class Connections:
 
     async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(SWEEP_S)
+            await next_tick(SWEEP_S)
             for each in [each for each in self._held if each.is_overdue()]:
                 each.end()
             self._crowded &= len(self._held) > self._limit // 2

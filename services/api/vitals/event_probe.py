@@ -6,6 +6,7 @@ from trimtab.bus import subjects
 from trimtab.bus.connection import Bus
 from trimtab.model.errors import Unavailable
 from trimtab.model.pulse import Pulse, PulseReply
+from trimtab.system.ticks import next_tick
 
 _EVERY_S = 2.0
 _WHILE_FAILING_S = 0.5
@@ -34,7 +35,7 @@ class EventProbe:
         while True:
             self._found = await self._test()
             self._failures = self._failures + 1 if self._found else 0
-            await asyncio.sleep(_WHILE_FAILING_S if self._found else _EVERY_S)
+            await (asyncio.sleep(_WHILE_FAILING_S) if self._found else next_tick(_EVERY_S))
 
     async def _test(self) -> str:
         try:

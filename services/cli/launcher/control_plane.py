@@ -190,7 +190,8 @@ class ControlPlane:
         launch = trimtab_launch(self._folder, ["serve", name], settings)
         beat_file = self._folder / "run" / f"{name}.beat"
         launch = replace(launch, environment={**launch.environment, BEAT_FILE: str(beat_file)})
-        supervisor.start(self.services[name], launch, spare=spare, probe=partial(probe_service, beat_file))
+        probe = partial(probe_service, beat_file)
+        supervisor.start(self.services[name], launch, spare=spare, probe=probe, takes_lease=name != "api")
 
     async def keep_certificate_current(self) -> None:
         """Never returns."""

@@ -18,6 +18,7 @@ from trimtab.host.child import Child
 from trimtab.model.errors import TrimtabError
 from trimtab.model.settings import NatsSettings
 from trimtab.runtime.process import run_together
+from trimtab.system.ticks import next_tick
 
 from .ports import LOOPBACK
 
@@ -31,6 +32,7 @@ _LOOKS = 15
 # One that computes, waits for a core or a disk, or has yet to answer at all, gets this many times as long.
 _LONGER = 20
 _ANSWER_WITHIN_S = 15.0
+_LOOKS_A_TEST = 4
 _ROOM_BYTES = 16 * 2**20
 
 
@@ -40,6 +42,10 @@ class Silence:
 
     def heard(self) -> None:
         self._points, self._started = 0, True
+
+    @property
+    def was_just_heard(self) -> bool:
+        return self._started and not self._points
 
     def is_hung(self, states: str) -> bool:
         """Takes one look, at the kernel's letter for each of its threads."""
@@ -52,8 +58,8 @@ async def until_hung(child: Child, probe: Probe) -> None:
     silence = Silence()
 
     async def look() -> None:
-        while not silence.is_hung(child.thread_states()):
-            await asyncio.sleep(LOOK_S)
+        while not silence.is_hung("R" if silence.was_just_heard else child.thread_states()):
+            await next_tick(LOOK_S)
 
     await run_together(probe(silence.heard), look())
 
@@ -72,7 +78,7 @@ async def probe_service(beat_file: Path, heard: Heard) -> None:
             # Without the file there is no telling.
             seen = None
             heard()
-        await asyncio.sleep(LOOK_S)
+        await next_tick(LOOK_S)
 
 
 async def probe_redis(port: int, heard: Heard) -> None:
@@ -86,8 +92,8 @@ async def probe_redis(port: int, heard: Heard) -> None:
                     if not await reader.readline():
                         break
                     heard()
-                    await asyncio.sleep(LOOK_S)
-        await asyncio.sleep(LOOK_S)
+                    await next_tick(LOOK_S)
+        await next_tick(LOOK_S)
 
 
 async def probe_nats(url: str, credentials: Path, ca: Path | None, folder: Path, heard: Heard) -> None:
@@ -95,17 +101,27 @@ async def probe_nats(url: str, credentials: Path, ca: Path | None, folder: Path,
     # The supervisor says what becomes of NATS.
     logging.getLogger("trimtab.bus").setLevel(logging.ERROR)
     while True:
-        bus = Bus("supervisor")
+        bus = Bus("supervisor", on_ticks=True)
         try:
             with contextlib.suppress(TrimtabError, OSError, nats.errors.Error):
                 await bus.connect([url], credentials, ca)
                 while not bus.client.is_closed:
                     if bus.connected and await _does_what_it_can(bus, folder):
                         heard()
-                    await asyncio.sleep(LOOK_S)
+                        await _hear_pongs(bus, heard)
+                    await next_tick(LOOK_S)
         finally:
             await bus.close()
-        await asyncio.sleep(LOOK_S)
+        await next_tick(LOOK_S)
+
+
+async def _hear_pongs(bus: Bus, heard: Heard) -> None:
+    """Between two tests of a JetStream that works, since those cost ten times as much."""
+    with contextlib.suppress(OSError, nats.errors.Error):
+        for _ in range(_LOOKS_A_TEST - 1):
+            await next_tick(LOOK_S)
+            await bus.client.flush(int(_ANSWER_WITHIN_S))
+            heard()
 
 
 async def _does_what_it_can(bus: Bus, folder: Path) -> bool:

@@ -15,15 +15,14 @@ from typing import NoReturn
 
 from setproctitle import setproctitle
 
+from trimtab.runtime.entry_points import CONTROL_PLANE, load_service
+
 # What `python -m trimtab` runs.
 _MAIN = "trimtab_services.cli.main:main"
-# What nearly every service imports.
-_SHARED = (
-    "trimtab_services.cli.commands.serve",
-    "trimtab.runtime.service",
-    "trimtab.placement.rank",
-    "trimtab.changes.intents",
-)
+_SHARED = ("trimtab_services.cli.commands.serve", "trimtab.runtime.service")
+# An import after the fork writes all over the shared pages, which costs more than a small service's
+# modules do. The api's are many, and its own.
+_PRELOADED = [name for name in CONTROL_PLANE if name != "api"]
 
 
 class Preforked:
@@ -58,6 +57,8 @@ def spares(count: int) -> Iterator[list[Preforked]]:
     main = pkgutil.resolve_name(_MAIN)
     for module in _SHARED:
         importlib.import_module(module)
+    for name in _PRELOADED:
+        load_service(name)
     sys.stdout.flush()
     sys.stderr.flush()
     # A collection writes to every object that it visits, and the page would then be shared no more.

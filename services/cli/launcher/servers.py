@@ -56,6 +56,8 @@ def redis_conf(
         "aof-load-truncated no",
         # By default the file would keep up to 64 MB of what has been collected.
         "auto-aof-rewrite-min-size 4mb",
+        # Its housekeeping, by default ten times a second, is most of what an idle Redis does.
+        "hz 3",
     ]
     return "\n".join(lines) + "\n"
 

@@ -1,14 +1,17 @@
 """Keeping children running."""
 
 import asyncio
+import secrets
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from itertools import count, repeat
 
 from trimtab.host.child import Child, Launch
 from trimtab.host.console import say, warn
 from trimtab.model.errors import TrimtabError
-from trimtab.runtime.process import cancel_all, run_together
+from trimtab.runtime.process import SEAT, cancel_all, run_together
 
 from .hang_detection import Probe, until_hung
 from .prefork import Preforked
@@ -35,16 +38,23 @@ class Supervisor:
         *,
         spare: Preforked | None = None,
         probe: Probe | None = None,
+        takes_lease: bool = False,
     ) -> None:
         """`removed` is asked after a clean exit, and says whether the child is meant to be gone."""
-        child.start(launch, spare)
-        self._watchers.append(asyncio.create_task(self._watch(child, launch, removed, probe)))
+        launches = _in_one_seat(launch) if takes_lease else repeat(launch)
+        child.start(launch := next(launches), spare)
+        self._watchers.append(asyncio.create_task(self._watch(child, launch, launches, removed, probe)))
 
     async def stop_watching(self) -> None:
         await cancel_all(*self._watchers)
 
     async def _watch(
-        self, child: Child, launch: Launch, removed: Callable[[], Awaitable[bool]] | None, probe: Probe | None
+        self,
+        child: Child,
+        launch: Launch,
+        later: Iterator[Launch],
+        removed: Callable[[], Awaitable[bool]] | None,
+        probe: Probe | None,
     ) -> None:
         quick_deaths = 0
         while True:
@@ -72,7 +82,7 @@ class Supervisor:
                 warn(f"{child.how_it_ended()}; restarting it{when} (see {child.log})")
             await asyncio.sleep(delay_s)
             try:
-                child.start(launch)
+                child.start(next(later))
             except TrimtabError as error:
                 warn(str(error))
 
@@ -86,6 +96,13 @@ class Supervisor:
         if not self.start_failure.done():
             message = f"{child.how_it_ended()} while the cluster was starting; {child.last_words()}"
             self.start_failure.set_exception(TrimtabError(f"{message}\n{launch.cure}".strip()))
+
+
+def _in_one_seat(launch: Launch) -> Iterator[Launch]:
+    """Each is started only when the one before has ended, and so may take its lease."""
+    seat = secrets.token_hex(6)
+    for start in count():
+        yield replace(launch, environment={**launch.environment, SEAT: f"{seat}/{start}"})
 
 
 async def _until_ended(child: Child) -> None:

@@ -14,6 +14,7 @@ from trimtab.model.errors import Conflict, Unavailable
 from trimtab.provider import PoolSpec, ProviderError
 from trimtab.runtime.process import cancel_all, run_together, wait_for_event
 from trimtab.runtime.service import Runtime
+from trimtab.system.ticks import next_tick
 
 from .steps import Steps
 from .strays import find_strays
@@ -70,7 +71,7 @@ class Executor:
             if machine_tokens.spent(self._runtime.view):
                 with contextlib.suppress(Unavailable, Conflict):
                     await self._runtime.transact(machine_tokens.withdraw_spent)
-            await asyncio.sleep(_TEND_EVERY_S)
+            await next_tick(_TEND_EVERY_S)
 
     def _reap(self) -> None:
         for name, job in list(self._jobs.items()):

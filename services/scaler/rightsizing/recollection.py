@@ -5,6 +5,7 @@ import time
 from itertools import islice
 
 from trimtab.runtime.service import Runtime
+from trimtab.system.ticks import next_tick
 from trimtab.usage.reading import UsageReader
 from trimtab.usage.recall import Wanted, recorded
 
@@ -18,7 +19,7 @@ async def keep_recalling(runtime: Runtime, learning: Learning) -> None:
     settings = runtime.settings
     reader = UsageReader(runtime.ledger.primary, settings.history)
     while True:
-        await asyncio.sleep(_PAUSE_S)
+        await next_tick(_PAUSE_S)
         wanted = {}
         for key in list(islice(learning.unrecalled, _AT_ONCE)):
             del learning.unrecalled[key]

@@ -47,7 +47,7 @@ async def read_in_batches(bus: Bus, subject: str, rest_s: float, take: Callable[
         closed.set()
 
     while True:
-        own = Bus(f"{bus.name} {subject}")
+        own = Bus(f"{bus.name} {subject}", on_ticks=True)
         own.client._ps, own.client._skip = _RestingParser(own, rest_s), bus.skip
         try:
             await own.connect(*bus.connected_with)

@@ -21,6 +21,7 @@ from ..model.errors import Unavailable
 from ..model.hosts import host_and_port
 from ..model.wire import Message
 from ..system.resolver import dial
+from ..system.ticks import next_tick
 from ..system.tls_trust import read_ca, trusting
 
 log = logging.getLogger(__name__)
@@ -108,10 +109,25 @@ class _Client(Client):
             self._skip(subject.decode(errors="replace"), error)
 
 
+class _ClientOnTicks(_Client):
+    async def _ping_interval(self) -> None:
+        """As the plain client's, but when the process wakes anyway."""
+        with contextlib.suppress(asyncio.CancelledError, RuntimeError, AttributeError):
+            while True:
+                await next_tick(self.options["ping_interval"])
+                if self.is_connected:
+                    self._pings_outstanding += 1
+                    if self._pings_outstanding > self.options["max_outstanding_pings"]:
+                        await self._process_op_err(nats.errors.StaleConnectionError())
+                        return
+                    await self._send_ping()
+
+
 class Bus:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, on_ticks: bool = False) -> None:
+        """`on_ticks` is for the few of a control plane. A fleet's pings should not all come at once."""
         self.name = name
-        self.client = _Client(self.skip)
+        self.client = (_ClientOnTicks if on_ticks else _Client)(self.skip)
         # Called after each reconnection, when anything may have been missed.
         self.on_reconnect: list[Callable[[], None]] = []
         self.connected_with: tuple[Sequence[str], Path | None, Path | None] = (), None, None

@@ -165,7 +165,24 @@ class Child:
         return bool(int(caught, 16) >> (number - 1) & 1)
 
     async def ended(self, timeout_s: float = float("inf")) -> bool:
-        return await eventually(lambda: not self.alive, timeout_s)
+        deadline = time.monotonic() + timeout_s
+        # Where the kernel cannot tell of the end, it is looked for.
+        with contextlib.suppress(OSError, AttributeError):
+            await self._sleep_while_alive(timeout_s)
+        return await eventually(lambda: not self.alive, deadline - time.monotonic())
+
+    async def _sleep_while_alive(self, timeout_s: float) -> None:
+        loop, over, handle = asyncio.get_running_loop(), asyncio.Event(), os.pidfd_open(self._pid)
+        try:
+            # Only now is it sure that the handle is not that of a stranger with its pid.
+            if self.alive:
+                loop.add_reader(handle, over.set)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if timeout_s == float("inf") else timeout_s):
+                        await over.wait()
+        finally:
+            loop.remove_reader(handle)
+            os.close(handle)
 
     async def stop(self) -> None:
         self.send(signal.SIGTERM)

@@ -225,12 +225,19 @@ class RedisLedger:
         }
 
     async def acquire(self, name: str, holder: str, duration_s: float) -> Lease | None:
-        keys = [f"{_PREFIX}lease:{name}", _FENCES]
+        return (await self.acquire_at(name, holder, duration_s))[0]
+
+    async def acquire_at(
+        self, name: str, holder: str, duration_s: float
+    ) -> tuple[Lease | None, Position | None]:
+        """`acquire`, which also gives the head, unless the ledger is empty."""
+        keys = [f"{_PREFIX}lease:{name}", _FENCES, _HEAD]
         # Renewals wait too, or a primary that is cut off would go on vouching for its last holder.
-        [token] = await self._primary.durably(
+        [(token, fields)] = await self._primary.durably(
             ["EVAL", self._lease, len(keys), *keys, name, holder, round(duration_s * 1000)]
         )
-        return Lease(name, holder, token) if token else None
+        head = dict(zip(fields[::2], fields[1::2], strict=True))
+        return Lease(name, holder, token) if token else None, _position(head) if head else None
 
     async def release(self, lease: Lease) -> None:
         await self.acquire(lease.name, lease.holder, 0)

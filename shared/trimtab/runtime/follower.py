@@ -15,6 +15,8 @@ from ..ledger.interest import Interest
 from ..ledger.transaction import Entry, LogGap, Snapshot
 from ..ledger.view import View
 from ..model.errors import Unavailable
+from ..model.messages import Position
+from ..system.ticks import to_next_tick
 from .process import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,8 @@ class Follower:
         self._catching_up = asyncio.Lock()
         # Attempts to catch up are numbered: the latest to begin, and the latest to succeed.
         self._begun = self._succeeded = 0
+        # Until then, somebody else asks Redis for the head.
+        self._told_until_s = 0.0
 
     async def run(self) -> None:
         await self._bus.subscribe(subjects.COMMITS, self._receive)
@@ -75,7 +79,18 @@ class Follower:
                 if not self.failing:
                     log.warning("%s", error)
                 self.failing = True
-            await wait_for_event(self._behind, _POLL_S)
+            while not await wait_for_event(self._behind, to_next_tick(_POLL_S)):
+                if time.monotonic() >= self._told_until_s:
+                    break
+
+    def saw_head(self, head: Position | None, again_in_s: float) -> None:
+        """Whoever gets the head with another answer, and does so often enough, saves it from asking."""
+        if self.failing or head != self.view.position:
+            self._behind.set()
+            return
+        self._note_current()
+        if again_in_s <= _POLL_S:
+            self._told_until_s = self.current_at_s + 1.5 * again_in_s
 
     def offer(self, entry: Entry) -> bool:
         """Folds the entry now or in its turn. Says whether the view has reached its revision."""
@@ -116,9 +131,12 @@ class Follower:
                 self._early.clear()
                 self._wake()
             self._succeeded = self._begun
-            if self.failing or time.monotonic() - self.current_at_s > SILENT_S:
-                self.steady_since_s = time.monotonic()
-            self.current_at_s, self.failing = time.monotonic(), False
+            self._note_current()
+
+    def _note_current(self) -> None:
+        if self.failing or time.monotonic() - self.current_at_s > SILENT_S:
+            self.steady_since_s = time.monotonic()
+        self.current_at_s, self.failing = time.monotonic(), False
 
     def _wake(self) -> None:
         for waker in self.wakers:

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import os
+import secrets
 import signal
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from ..model.settings import Settings
+from ..system.ticks import next_tick
 from .logs import formatter
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,8 @@ T = TypeVar("T")
 
 # The variable in which a supervisor names a file for the service to keep touching.
 BEAT_FILE = "TRIMTAB_BEAT_FILE"
+# The one in which it gives the service a seat and counts its starts there, as HEX/NUMBER.
+SEAT = "TRIMTAB_SEAT"
 _BEAT_S = 1.0
 _CANCEL_AGAIN_S = 3.0
 _REST_PER_WORK = 9
@@ -48,12 +52,18 @@ def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(guarded())
 
 
+def holder_name() -> str:
+    """For a lease. With a seat, it need not wait for that of its dead predecessor to lapse."""
+    seat, own = os.environ.get(SEAT), secrets.token_hex(6)
+    return f"{seat}/{own}" if seat else own
+
+
 async def keep_beating() -> None:
     """Shows a supervisor that the event loop runs. Never returns."""
     while path := os.environ.get(BEAT_FILE):
         with contextlib.suppress(OSError):
             os.utime(path)
-        await asyncio.sleep(_BEAT_S)
+        await next_tick(_BEAT_S)
     await asyncio.Event().wait()
 
 

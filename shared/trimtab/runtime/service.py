@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import random
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
@@ -26,9 +25,10 @@ from ..model.errors import BadInput, Conflict, Unavailable
 from ..model.settings import Settings
 from ..model.stats import decode_stats
 from ..model.traffic import Traffic
+from ..system.ticks import next_tick
 from .follower import Follower, read_view
 from .keys import ClusterKeys
-from .process import keep_beating, retry, run_together, wait_for_event
+from .process import holder_name, keep_beating, retry, run_together, wait_for_event
 from .spans import LiveSource
 from .tls import ca_file
 from .tracing import Tracing
@@ -57,6 +57,7 @@ class Runtime:
         self.follower = Follower(ledger, bus, view)
         self.meter = VitalsReporter(name, bus, lambda: self.view.position.revision)
         self._lease: Lease | None = None
+        self._renewal_s = settings.ledger.lease / 3
 
     @property
     def view(self) -> View:
@@ -135,7 +136,7 @@ class Runtime:
 
     async def lead(self, work: Work) -> None:
         """Runs `work` whenever this copy holds the service's lease, from its start each time."""
-        holder, standing_by = secrets.token_hex(6), False
+        holder, standing_by = holder_name(), False
         try:
             while True:
                 self.meter.leads(None)
@@ -164,18 +165,18 @@ class Runtime:
     async def _acquire(self, holder: str) -> Lease | None:
         """It is a write that even an idle service makes, so it shows whether a commit could be made."""
         try:
-            lease = await self.ledger.acquire(self.name, holder, self.settings.ledger.lease)
+            lease, head = await self.ledger.acquire_at(self.name, holder, self.settings.ledger.lease)
         except Unavailable:
             self.meter.reached_ledger(False)
             raise
         self.meter.reached_ledger(True)
+        self.follower.saw_head(head, self._renewal_s if lease else RETRY_S)
         return lease
 
     async def _keep(self, lease: Lease) -> None:
         """Returns when the lease is lost. While Redis is away nobody else can take it, so work goes on."""
-        duration_s = self.settings.ledger.lease
         while True:
-            await asyncio.sleep(duration_s / 3)
+            await next_tick(self._renewal_s)
             with contextlib.suppress(Unavailable):
                 if await self._acquire(lease.holder) != lease:
                     log.warning("another copy has taken over")
@@ -202,7 +203,7 @@ async def _serve(name: str, settings: Settings, work: Work, interest: Interest) 
         raise BadInput("set nats.url (TRIMTAB_NATS__URL) to the address of the bus")
     ca = ca_file(settings)
     ledger = RedisLedger.from_settings(settings, keys.redis_password, ca)
-    bus = Bus(name)
+    bus = Bus(name, on_ticks=True)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(ledger.close)
         await bus.connect(settings.nats.url.split(","), keys.service_credentials, ca)
@@ -219,7 +220,7 @@ async def _serve(name: str, settings: Settings, work: Work, interest: Interest) 
 async def _until_thrown_out(bus: Bus) -> None:
     """After most errors that a server sends, the client stays closed. A supervisor then starts a new one."""
     while not bus.client.is_closed:
-        await asyncio.sleep(1)
+        await next_tick(1)
     raise Unavailable(f"NATS has closed the connection for good: {bus.client.last_error}")
 
 

@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from ..bus import subjects
 from ..bus.connection import Bus
 from ..model.vitals import DECISION_BOUNDS_S, VITALS_INTERVAL_S, Vitals
+from ..system.ticks import to_next_tick
 from .process import wait_for_event
 
 
@@ -80,6 +81,6 @@ class VitalsReporter:
         try:
             while True:
                 await self._bus.send(subjects.VITALS, self.read())
-                await wait_for_event(self._due, VITALS_INTERVAL_S)
+                await wait_for_event(self._due, to_next_tick(VITALS_INTERVAL_S))
         finally:
             await self._bus.send(subjects.VITALS, self.read(leaving=True))

@@ -159,6 +159,20 @@ async def test_a_deposed_holder_cannot_commit(ledger):
     assert (await ledger.acquire("allocator", "a", 30)).token > new.token
 
 
+async def test_only_a_later_start_in_the_same_seat_takes_a_held_lease_and_fences_it(in_redis):
+    old = await in_redis.acquire("allocator", "5ea7/9/a", 30)
+    for other in ("5ea7/9/b", "5ea7/8/b", "5ea8/10/b", "b"):
+        assert await in_redis.acquire("allocator", other, 30) is None
+    new = await in_redis.acquire("allocator", "5ea7/10/b", 30)
+    assert new.token > old.token
+    assert await in_redis.acquire("allocator", old.holder, 30) is None
+    await in_redis.release(old)
+    with pytest.raises(Deposed):
+        await commit(in_redis, join(), old)
+    head = await commit(in_redis, join(), new)
+    assert await in_redis.acquire_at("allocator", "b", 30) == (None, head)
+
+
 async def test_the_log_brings_a_view_up_to_date(ledger):
     view = View(await ledger.snapshot())
     await with_workload(ledger, ports=["http"], env={"GREETING": 'héllo "wörld"'})

@@ -195,3 +195,22 @@ async def test_the_publisher_reads_from_redis_what_it_no_longer_holds(connect, t
         registrar.follower.offer(entry)
     events = [OperationEvent.model_validate_json((await heard.next_msg(30)).data) for _ in names]
     assert [event.workload for event in events] == names
+
+
+async def test_a_leader_learns_of_a_lost_announcement_from_its_lease(connect, tasks, monkeypatch):
+    monkeypatch.setattr("trimtab.runtime.follower._POLL_S", 10**6)
+    writer, leader = await connect("api"), await connect("scaler")
+    leading = asyncio.Event()
+
+    async def work(_):
+        leading.set()
+        await asyncio.Event().wait()
+
+    tasks(leader.lead(work))
+    await leading.wait()
+    tasks(leader.follower.run())
+    await asyncio.wait_for(leader.follower.catch_up(), 30)
+    await writer.bus.close()
+    for name in "ab":
+        await apply(writer, name)
+        await until(lambda: leader.view.position == writer.view.position)
