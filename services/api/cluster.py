@@ -148,12 +148,12 @@ class Cluster:
         if len(self._stats) > len(nodes := self.view.nodes):
             self._stats.keep_only(nodes)
 
-    def stats_of(self, node: str | None) -> Stats | None:
+    def stats_of(self, node: str | None, *, once: bool = False) -> Stats | None:
         if not (known := self.view.nodes.get(node or "")) or known.state == "lost":
             return None
         heard_at = self._stats.heard_at(known.name)
         is_fresh = heard_at is not None and time.monotonic() - heard_at < _STATS_FRESH_S
-        return self._stats.of(known.name) if is_fresh else None
+        return self._stats.of(known.name, once=once) if is_fresh else None
 
     def receive_traffic(self, sample: TrafficSample) -> None:
         self.traffic.receive(self.view, sample.node, sample.traffic, time.monotonic())

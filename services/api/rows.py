@@ -45,7 +45,7 @@ def node_reason(view: View, caller: Caller, node: Node) -> str:
 def node_row(cluster: Cluster, node: Node) -> NodeRow:
     live = cluster.view.live_on[node.name]
     booked = dict.fromkeys(node.capacity, 0) | total_units([allocation.resources for allocation in live])
-    stats = cluster.stats_of(node.name)
+    stats = cluster.stats_of(node.name, once=True)
     return row_of(
         NodeRow,
         node,

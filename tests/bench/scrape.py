@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import random
 import time
 
 from tests.support.scraping import Api
@@ -35,9 +36,12 @@ def large_api(nodes, workloads, allocations):
     for record in (*owners, *records):
         view.put(record.key, record, "made")
     api = Api(view)
+    chance = random.Random(0)
     for name in view.nodes:
-        used = {each.id: Usage(0.05, 2**25) for each in view.live_on[name]}
-        stats = NodeStats(node=name, time=0, usage=Usage(1, 2**30), allocations=used)
+        used = {a.id: Usage(chance.random() / 10, chance.randrange(2**26)) for a in view.live_on[name]}
+        usage = Usage(2 * chance.random(), chance.randrange(2**31), chance.randrange(2**35))
+        ratios = {field: chance.random() for field in ("contention", "disk_used", "inodes_used")}
+        stats = NodeStats(node=name, time=0, usage=usage, allocations=used, **ratios)
         api.cluster.receive(Sample(0, stats, stats.model_dump_json().encode()))
     return api
 

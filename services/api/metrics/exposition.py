@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import TypeVar
 
-from prometheus_client.utils import floatToGoString
-
 from .catalog import CATALOG, PREFIX, resource_metric
 
 T = TypeVar("T")
@@ -30,10 +28,6 @@ def _escaped(text: str) -> str:
     return text.replace("\\", r"\\").replace("\n", r"\n")
 
 
-def _number(value: float) -> str:
-    return f" {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
-
-
 def _template(names: tuple[str, ...], values: Iterable[str]) -> str:
     """Labels as a line has them, for `str.format`."""
     pairs = ",".join(f'{name}="{value}"' for name, value in sorted(zip(names, values, strict=True)))
@@ -54,7 +48,8 @@ def _label_writer(quoted: Callable[[str], str], names: tuple[str, ...]) -> Calla
 def _state_writer(name: str, state: str, states: tuple[str, ...]) -> Callable[..., str]:
     """From the other labels' values to the lines of all the states."""
     names = CATALOG[name].labels
-    lines = (_template(names, [*_places(len(names) - 1), each]) + _number(each == state) for each in states)
+    places = _places(len(names) - 1)
+    lines = (f"{_template(names, [*places, each])} {float(each == state)}\n" for each in states)
     return (PREFIX + name).join(lines).format
 
 
@@ -62,6 +57,7 @@ class _Family:
     def __init__(self, name: str, labels: Callable[..., str]) -> None:
         kind = CATALOG[name]
         self.name, self.labels = PREFIX + name, labels
+        self.by_resource = "resource" in kind.labels
         self.heading = f"# HELP {self.name} {_escaped(kind.help)}\n# TYPE {self.name} {kind.type}\n"
         # Each lacks the family's name at its start.
         self.lines: list[str] = []
@@ -74,14 +70,13 @@ class Exposition:
         self._families: dict[str, _Family] = {}
         self._quoted: Callable[[str], str] = cache(lambda value: _escaped(value).replace('"', r"\""))
         self._labels = cache(partial(_label_writer, self._quoted))
-        self._number = cache(_number)
 
     def _begin(self, name: str) -> _Family:
         return self._families.setdefault(name, _Family(name, self._labels(CATALOG[name].labels)))
 
     def add(self, name: str, value: float, *labels: str) -> None:
         family = self._families.get(name) or self._begin(name)
-        family.lines.append(family.labels(*labels) + self._number(value))
+        family.lines.append(f"{family.labels(*labels)} {float(value)!r}\n")
 
     def add_state(self, name: str, state: str, states: tuple[str, ...], *labels: str) -> None:
         family = self._families.get(name) or self._begin(name)
@@ -90,10 +85,9 @@ class Exposition:
     def add_amounts(self, subject: str, measure: str, amounts: Mapping[str, float], *labels: str) -> None:
         for resource, amount in amounts.items():
             name = resource_metric(subject, measure, resource)
-            if len(CATALOG[name].labels) > len(labels):
-                self.add(name, amount, *labels, resource)
-            else:
-                self.add(name, amount, *labels)
+            family = self._families.get(name) or self._begin(name)
+            written = family.labels(*labels, resource) if family.by_resource else family.labels(*labels)
+            family.lines.append(f"{written} {float(amount)!r}\n")
 
     def add_histogram(
         self,
@@ -107,10 +101,10 @@ class Exposition:
         with_bound = self._labels((*CATALOG[name].labels, "le"))
         for bound, so_many in (*within, (float("inf"), count)):
             upper = "+Inf" if bound == float("inf") else str(bound)
-            family.lines.append("_bucket" + with_bound(*labels, upper) + self._number(so_many))
-        family.lines.append("_count" + family.labels(*labels) + self._number(count))
+            family.lines.append(f"_bucket{with_bound(*labels, upper)} {float(so_many)!r}\n")
+        family.lines.append(f"_count{family.labels(*labels)} {float(count)!r}\n")
         if total is not None:
-            family.lines.append("_sum" + family.labels(*labels) + self._number(total))
+            family.lines.append(f"_sum{family.labels(*labels)} {float(total)!r}\n")
 
     async def text(self) -> AsyncIterator[bytes]:
         async for family, start in paced(

@@ -56,7 +56,7 @@ class Scrape:
             self._add_services(services)
             self._add_pools()
         async for node in paced(view.nodes.values()):
-            stats = self._cluster.stats_of(node.name)
+            stats = self._cluster.stats_of(node.name, once=True)
             booked = self._sum_node(node, stats)
             if whole:
                 self._add_node(node, booked, stats)

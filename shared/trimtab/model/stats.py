@@ -64,11 +64,14 @@ class LatestStats:
         kept = self._kept.get(node)
         return kept[0] if kept else None
 
-    def of(self, node: str) -> Stats | None:
+    def of(self, node: str, *, once: bool = False) -> Stats | None:
+        """`once` is for a walk over the fleet, which would otherwise leave all of it decoded."""
         if not (kept := self._kept.get(node)):
             return None
         if not isinstance(sent := kept[1], bytes):
             return sent
+        if once:
+            return decode_stats(node, sent)
         if not (stats := self._decoded.get(node)):
             stats = self._decoded[node] = decode_stats(node, sent)
         return stats

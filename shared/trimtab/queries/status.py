@@ -58,8 +58,8 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         reason = Why.asleep()
     elif status == "steady" and workload.awake_for_rollout and not workload.replicas:
         outcome = None
-    latest = max([a.healthy_since or now for a in current], default=-math.inf)
-    if status == "steady" and now - latest < workload.spec.update.min_healthy:
+    min_healthy = workload.spec.update.min_healthy
+    if status == "steady" and [a for a in current if now - (a.healthy_since or now) < min_healthy]:
         # A process that is about to crash is healthy for an instant too.
         outcome = None
     if status in ("steady", "converging", "rolling") and (degraded := degradation(workload, live, now)):
@@ -87,12 +87,12 @@ def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatu
         notices.insert(0, caveat(view, workload))
     not_enforced = TaskWhy.limit_not_enforced.code
     warnings = [f"slot {a.slot}: {a.reason}" for a in current if a.code == not_enforced][:1]
-    states = [a.state for a in holders]
+    unhealthy = [a for a in holders if not a.healthy] if len(healthy) < len(holders) else []
     return WorkloadStatus(
         desired=desired,
-        running=states.count("running"),
+        running=len(healthy) + sum(a.state == "running" for a in unhealthy),
         healthy=len(healthy),
-        pending=count_replicas(a for a in holders if a.state == "pending"),
+        pending=count_replicas(a for a in unhealthy if a.state == "pending"),
         up_to_date=len(current),
         complete=complete,
         status=status,
@@ -146,7 +146,7 @@ def _judge(
     now: float,
 ) -> tuple[Status, str, Literal["succeeded", "failed"] | None]:
     batch = workload.spec.runs_to_completion
-    waiting = sorted((a for a in holders if a.state == "pending"), key=lambda a: natural_order(a.slot))
+    waiting = sorted([a for a in holders if a.state == "pending"], key=lambda a: natural_order(a.slot))
     troubled = [s for s in slots if s.failures and workload.is_current(s) and s.outcome != "complete"]
     wanted_slots = batch_slots(workload) if troubled else set()
     if troubled:
@@ -233,7 +233,7 @@ def _judge(
         return "converging", f"{complete} of {desired} complete", None
     if current == len(holders) == desired:
         # A replica serves as usual while its data is being copied.
-        booked_for_data = sum(a.phase == "reserved" for a in live if a.replaces is not None)
+        booked_for_data = len([a for a in live if a.replaces is not None and a.phase == "reserved"])
         leaving = len(live) - booked_for_data - desired
         if not leaving:
             return "steady", "", "succeeded"
