@@ -125,6 +125,8 @@ def _count(using: dict[int, Counter[str]], port: int, address: str, sign: int) -
     users[address] += sign
     if not users[address]:
         del users[address]
+        if not users:
+            del using[port]
 
 
 class Fleet:
