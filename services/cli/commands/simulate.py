@@ -1,6 +1,5 @@
 """`trimtab simulate` and `trimtab snapshot`. They import late, so that `trimtab --help` loads no numpy."""
 
-import gc
 import json
 import os
 import sys
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from ..simulate.run import Simulation, Step
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
-# A simulation keeps most of what it makes, so frequent collections find nothing.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def simulate(
@@ -52,7 +49,6 @@ def simulate(
     from ..simulate.run import Simulation
     from ..simulate.summary import Summary
 
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if plot:
         _check_plot(plot)
     with reported_as(BadInput, f"cannot read {file}"):
