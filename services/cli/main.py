@@ -24,6 +24,12 @@ def _run(words: list[str]) -> None:
         if arguments := plain_arguments(words[1:]):
             get(*arguments)
             return
+    if len(words) == 2 and words[0] == "serve" and not words[1].startswith("-"):
+        # There is nothing to parse, and a parser would cost each forked service megabytes.
+        from .commands.serve import serve
+
+        serve(words[1])
+        return
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
     if not words or words[0].startswith("-"):

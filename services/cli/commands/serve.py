@@ -50,6 +50,8 @@ def run_service(name: str, settings: "Settings") -> None:
 
 def import_nats_without_websockets() -> None:
     """The NATS client loads aiohttp if it can. Only an agent that runs containers should pay for that."""
+    # Nor does anybody use httpx's own command line, for which it loads Rich and Pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if "aiohttp" not in sys.modules:
         sys.modules["aiohttp"] = None  # type: ignore[assignment]
         try:

@@ -27,6 +27,8 @@ _KEYS = [
 _HEAD, _RECORDS, _VERSIONS, _COUNTERS, _LOG, _HASHES, _APPLIED, _FENCES = _KEYS
 # Redis takes a few milliseconds over so many.
 _RECORDS_IN_A_PART = 2000
+_COMMIT = with_journal("commit.lua")
+_LEASE = (files(__package__) / "lease.lua").read_text()
 
 
 def _position(head: dict[bytes, bytes]) -> Position:
@@ -54,8 +56,6 @@ class RedisLedger:
         self._log_length = log_length
         self._replicated: Position | None = None
         self.journal = Journal(self._primary, max_changes)
-        self._commit = with_journal("commit.lua")
-        self._lease = (files(__package__) / "lease.lua").read_text()
 
     @classmethod
     def from_settings(cls, settings: Settings, password: str, ca: Path | None) -> Self:
@@ -115,7 +115,7 @@ class RedisLedger:
         arguments: list[str | bytes | int] = [to_json(checks), entry, self._log_length]
         arguments += chain.from_iterable(records.items())
         keys = _KEYS + _JOURNAL_KEYS
-        [reply] = await self._primary.durably(["EVAL", self._commit, len(keys), *keys, *arguments])
+        [reply] = await self._primary.durably(["EVAL", _COMMIT, len(keys), *keys, *arguments])
         verdict, *details = (part.decode() for part in reply)
         if verdict == "deposed":
             raise Deposed(f"the lease of {details[0]} has passed to another holder")
@@ -234,7 +234,7 @@ class RedisLedger:
         keys = [f"{_PREFIX}lease:{name}", _FENCES, _HEAD]
         # Renewals wait too, or a primary that is cut off would go on vouching for its last holder.
         [(token, fields)] = await self._primary.durably(
-            ["EVAL", self._lease, len(keys), *keys, name, holder, round(duration_s * 1000)]
+            ["EVAL", _LEASE, len(keys), *keys, name, holder, round(duration_s * 1000)]
         )
         head = dict(zip(fields[::2], fields[1::2], strict=True))
         return Lease(name, holder, token) if token else None, _position(head) if head else None

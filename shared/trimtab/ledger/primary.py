@@ -61,6 +61,8 @@ class Primary:
     async def durably(self, *commands: Sequence[Any]) -> list[Any]:
         """Their replies, once the replicas hold everything that these commands wrote or saw."""
         async with self._reached() as (address, client):
+            if len(commands) == 1 and not self.replicated:
+                return [await client.execute_command(*commands[0])]
             # WAIT covers only its own connection's writes. A pipeline has one, and is repeated as a whole.
             together = client.pipeline(transaction=False)
             for command in commands:
@@ -107,6 +109,8 @@ class Primary:
                 url,
                 password=self._password,
                 protocol=2,
+                # Otherwise each connection reads the library's metadata, to tell Redis its version.
+                driver_info=None,
                 socket_timeout=timeout_s,
                 socket_connect_timeout=2,
                 # A retry may repeat a commit, which the script recognises by its id. A server that is

@@ -1,5 +1,6 @@
 """Finding services, policies and providers: built in or installed, through entry points, or in a file."""
 
+import functools
 import importlib.util
 import sys
 import traceback
@@ -21,6 +22,8 @@ CONTROL_PLANE = (
 )
 
 
+# A fork that looked again would copy many of its parent's pages in reading every package's metadata.
+@functools.cache
 def load_service(name: str) -> Any:
     """A Policy class, which the shared runtime drives, or a coroutine function that takes the Settings."""
     return _load("trimtab.services", "service", name)

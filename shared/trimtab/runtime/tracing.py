@@ -26,13 +26,15 @@ class Tracing:
     """Spans always get ids, which operations show; they are exported once a collector is named."""
 
     def __init__(self, service: str, node: str | None = None) -> None:
+        found = list(exporters())
+        # Another service may export, and must find the same sampling decision in the trace.
+        self._ids_only = not found and not os.environ.get("OTEL_TRACES_SAMPLER")
+        if self._ids_only:
+            return
         named = {} if os.environ.get("OTEL_SERVICE_NAME") else {"service.name": service}
         resource = Resource.create(named | ({"trimtab.node": node} if node else {}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         delay_ms = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else _EXPORT_DELAY_MS
-        found = list(exporters())
-        # Another service may export, and must find the same sampling decision in the trace.
-        self._ids_only = not found and not os.environ.get("OTEL_TRACES_SAMPLER")
         for exporter in found:
             self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=delay_ms))
         self._tracer = self._provider.get_tracer("trimtab")
@@ -53,6 +55,8 @@ class Tracing:
 
     def close(self) -> None:
         """Sends what is left, unless the collector is too slow about it."""
+        if self._ids_only:
+            return
         last_export = threading.Thread(target=self._provider.shutdown, daemon=True)
         last_export.start()
         last_export.join(_LAST_EXPORT_S)

@@ -18,6 +18,8 @@ from ..model.vitals import DECISION_BOUNDS_S, VITALS_INTERVAL_S, Vitals
 from ..system.ticks import to_next_tick
 from .process import wait_for_event
 
+_VERSION = version("trimtab")
+
 
 def _resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -27,7 +29,7 @@ class VitalsReporter:
     def __init__(self, service: str, bus: Bus, revision: Callable[[], int]) -> None:
         self.commits = self.refusals = self.unanswered = 0
         self._service, self._bus, self._revision = service, bus, revision
-        self._process, self._version = f"{socket.gethostname()}:{os.getpid()}", version("trimtab")
+        self._process, self._version = f"{socket.gethostname()}:{os.getpid()}", _VERSION
         self._started_at = time.time()
         self._takes_lease = self._cut_off = False
         self._fencing_token: int | None = None
