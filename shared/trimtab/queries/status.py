@@ -42,11 +42,12 @@ class WorkloadStatus:
 
 def workload_status(view: View, workload: Workload, now: float) -> WorkloadStatus:
     live = [a for a in view.live_of[workload.workload_id] if a.uid == workload.uid]
-    holders = [a for a in live if a.holds_slot]
+    # Spelt out, since this is every replica of a steady workload and a property costs a call for each.
+    healthy = [a for a in live if a.state == "running" and a.healthy_since is not None and a.replaces is None]
+    holders = live if len(healthy) == len(live) else [a for a in live if a.holds_slot]
     slots = [s for s in view.slots_of[workload.workload_id] if s.uid == workload.uid]
     desired = desired_count(view, workload)
     complete = complete_count(view, workload)
-    healthy = [a for a in holders if a.healthy]
     current = [a for a in healthy if a.version == workload.version]
     status, reason, outcome = _of_runs(view, workload, now) or _judge(
         view, workload, live, holders, slots, desired, len(current), complete, now
@@ -176,7 +177,7 @@ def _judge(
         if batch and not live and ended.issuperset(wanted_slots):
             return "failed", reason, "failed"
         return "failing" if given_up else "converging", reason, "failed" if given_up else None
-    down = (a for a in holders if a.restarts and a.state == "running" and not (a.healthy or a.unready))
+    down = [a for a in holders if a.restarts and a.state == "running" and not (a.healthy or a.unready)]
     if crashing := next((a for a in down if not slow_crash_loop(a, now)), None):
         times = f"{crashing.restarts} time{'s' * (crashing.restarts > 1)}"
         return "failing", f"slot {crashing.slot} was restarted {times}: {crashing.reason}", None
