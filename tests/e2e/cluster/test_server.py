@@ -130,6 +130,7 @@ def test_a_server_with_the_users_certificate_speaks_only_tls(tmp_path):
             "agent", "agent", "--name=near", "--dir=agent", environment={"TRIMTAB_AGENT__JOIN": token}
         )
         server.wait(lambda: server.node_states() == {"near": "ready"}, "the node to join")
+        server.wait(lambda: server.get("nodes")[0]["usage"], "its stats")
 
         ports = read_addresses(server.folder).ports
         with pytest.raises(httpx.TransportError):
