@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
 from collections import deque
@@ -33,6 +34,8 @@ _STREAM = StreamConfig(
     max_bytes=512 * 2**20,
     max_msgs=200_000,
 )
+# The pulses' own stream is brought to `nats.replicas` at one pulse in so many.
+_PULSES_A_LOOK = 8
 _PAGE = 32
 # Of the entries that the view has taken in. If it is further behind, it reads them from Redis.
 _HELD = 64
@@ -56,6 +59,7 @@ class Publisher:
         self._published: Position | None = None
         # The stream's number for the latest event that it is known to hold.
         self._sequence = 0
+        self._pulses = itertools.count()
         self._reconnected = False
         self._complaint = ""
         self._held: deque[Entry] = deque(maxlen=_HELD)
@@ -96,7 +100,7 @@ class Publisher:
         try:
             if (await ensure_stream(self._stream, _STREAM, settings)).state.last_seq < expected:
                 self._doubt_stream()
-            await store_pulse(self._stream, settings)
+            await store_pulse(self._stream, settings, trusting=next(self._pulses) % _PULSES_A_LOOK > 0)
             fault = self._complaint
         except (Unavailable, OSError, nats.errors.Error) as error:
             fault = _words(error)

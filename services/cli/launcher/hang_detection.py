@@ -132,7 +132,7 @@ async def _does_what_it_can(bus: Bus, folder: Path) -> bool:
     try:
         with contextlib.suppress(NotFoundError):
             await jetstream.stream_info(subjects.STREAM)
-        await store_pulse(jetstream, NatsSettings())
+        await store_pulse(jetstream, NatsSettings(), trusting=True)
     except (TrimtabError, OSError, nats.errors.Error):
         return False
     return True

@@ -1,5 +1,6 @@
 """JetStream's streams, which are made on first use and again whenever NATS has lost them."""
 
+import contextlib
 import functools
 import logging
 import shutil
@@ -7,7 +8,7 @@ from dataclasses import replace
 
 from nats.js.api import StorageType, StreamConfig, StreamInfo
 from nats.js.client import JetStreamContext
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from ..model.errors import Unavailable, reported_as
 from ..model.settings import NatsSettings
@@ -82,7 +83,14 @@ async def _create(jetstream: JetStreamContext, config: StreamConfig) -> StreamIn
             config = replace(config, max_bytes=max(_LEAST_BYTES, size // 2))
 
 
-async def store_pulse(jetstream: JetStreamContext, nats: NatsSettings) -> None:
-    """Has NATS write a message to its disk, in a stream that no subscriber reads."""
+async def store_pulse(jetstream: JetStreamContext, nats: NatsSettings, *, trusting: bool = False) -> None:
+    """Has NATS write a message to its disk, in a stream that no subscriber reads.
+
+    `trusting` saves looking at that stream first, unless it turns out to be gone.
+    """
+    if trusting:
+        with contextlib.suppress(NoStreamResponseError):
+            await jetstream.publish(subjects.STORED_PULSE, b"pulse")
+            return
     await ensure_stream(jetstream, _PULSES, nats)
     await jetstream.publish(subjects.STORED_PULSE, b"pulse")
