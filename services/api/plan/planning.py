@@ -228,7 +228,7 @@ def _problems(world: Rehearsal, subject: Workload | Pool) -> list[str]:
         if why and count
     ]
     waits += _under_booked(view, workload)
-    return waits + _unenforced_limits(view, subject) + _impossible_backups(world, subject)
+    return waits + _unenforced_limits(world, subject) + _impossible_backups(world, subject)
 
 
 def _under_booked(view: View, workload: Workload) -> list[str]:
@@ -260,10 +260,12 @@ def _impossible_backups(world: Rehearsal, workload: Workload) -> list[str]:
     return [f"its backups would fail: {why}{more}" for why in causes[:1]]
 
 
-def _unenforced_limits(view: View, workload: Workload) -> list[str]:
+def _unenforced_limits(world: Rehearsal, workload: Workload) -> list[str]:
+    view = world.view
     # An engine enforces a container's, and a node that was only imagined has no agent to ask.
     limits = [] if workload.spec.image else [name for name in _LIMIT_FEATURES if name in workload.spec.limits]
     used = {a.node for a in view.live_of[workload.workload_id] if a.wanted and a.node}
+    used -= world.added.keys()
     nodes = [node for name in sorted(used) if (node := view.nodes.get(name)) and node.agent_version]
     problems = []
     for name in limits:

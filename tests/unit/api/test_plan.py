@@ -187,3 +187,8 @@ def test_a_plan_tells_of_the_error_rate_and_assumes_that_it_is_met():
     planned = plan_of(world, **ROUTED, **NEW)
     assert "over 5% of its requests" in planned["steps"][-1]
     assert planned["problems"] == []
+
+
+def test_nothing_is_said_of_the_limits_on_a_node_that_a_pool_has_yet_to_add():
+    planned = plan(Sandbox(0), pool(), spec(limits={"memory": "1GiB"}))
+    assert planned["new_nodes"] and planned["documents"][1]["problems"] == []
