@@ -1,10 +1,8 @@
 """Records and log entries as JSON, and entries as the messages that tell of them."""
 
-import hashlib
 import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
 
 from msgspec import NODEFAULT, Raw, Struct, defstruct, field
 from msgspec.json import Decoder, Encoder, decode
@@ -14,10 +12,10 @@ from pydantic import BaseModel
 from ..model.actors import ActorKind
 from ..model.messages import OperationEvent, Position
 from ..model.reasons import Reason
-from ..model.records import AcmeAccount, Allocation, Certificate, Pool, Record, Secret, replace
+from ..model.records import AcmeAccount, Allocation, Certificate, Node, Pool, Record, Secret, replace
 from .columns import Columns, from_columns, to_columns
 from .migration import migrated
-from .sharing import share_values
+from .sharing import share_all, share_description, share_values, shared_document
 from .transaction import Entry, Note, NoteOf, Transaction
 from .view import RECORD_TYPES
 
@@ -30,9 +28,9 @@ _DELETED = Raw(b"null")
 # Stands for the next row of the entry's columns, which it has if it puts so many allocations.
 _IN_COLUMNS, _FEWEST_ROWS = Raw(b"0"), 8
 _SEALED = tuple(f"{kind.TYPE}/" for kind in (Secret, Certificate, AcmeAccount))
+_ALLOCATION = f"{Allocation.TYPE}/"
 _POOL = f"{Pool.TYPE}/"
 _POOLS_OWN = ("commands", "options")
-_documents = WeakValueDictionary[tuple[type[BaseModel], bytes], BaseModel]()
 
 
 class _StoredEntry(Struct):
@@ -80,14 +78,6 @@ def _to_plain(value: Any) -> Any:
     return value.item()
 
 
-def _to_document(model: type[BaseModel], plain: Any) -> BaseModel:
-    """A workload's is in each of its records and versions, and checking it is most of their cost."""
-    key = model, hashlib.blake2b(encode(plain), digest_size=16).digest()
-    if (document := _documents.get(key)) is None:
-        document = _documents[key] = model.model_validate(plain)
-    return document
-
-
 encode = Encoder(enc_hook=_to_plain).encode
 # Like all that reads here, it raises ValueError.
 load_event = Decoder(Event).decode
@@ -95,7 +85,7 @@ _load_entry = Decoder(_StoredEntry).decode
 _load_columns = Decoder(Columns | None, strict=False).decode
 _load_position = Decoder(Position).decode
 _DECODERS: dict[str, Decoder[Any]] = {
-    kind.TYPE: Decoder(kind | None, strict=False, dec_hook=_to_document) for kind in RECORD_TYPES
+    kind.TYPE: Decoder(kind | None, strict=False, dec_hook=shared_document) for kind in RECORD_TYPES
 }
 _NOTE_FIELDS = Note.__struct_fields__[:-1]
 
@@ -108,7 +98,31 @@ def load_record(key: str, stored: bytes | Raw, passing: dict[Any, Any] | None = 
         share_values(record, {} if passing is None else passing)
         if record.code:
             return record
+    elif type(record) is Node:
+        share_description(record)
     return record and migrated(record)
+
+
+def load_part(
+    stored: dict[bytes, bytes], versions: list[bytes | None], passing: dict[Any, Any]
+) -> list[tuple[str, Record, str]]:
+    """`load_record` for thousands, each with its key and version. One with no version has just gone."""
+    part: list[tuple[str, Record, str]] = []
+    allocations, load_allocation = [], _DECODERS[Allocation.TYPE].decode
+    written_by = {
+        version: passing.setdefault(version, version.decode()) for version in {*versions} if version
+    }
+    for key, raw, version in zip(map(bytes.decode, stored), stored.values(), versions, strict=False):
+        if not version:
+            continue
+        if key.startswith(_ALLOCATION):
+            read = load_allocation(raw)
+            allocations.append(allocation := read if read.code else migrated(read))
+            part.append((key, allocation, written_by[version]))
+        elif record := load_record(key, raw):
+            part.append((key, record, written_by[version]))
+    share_all(allocations, passing)
+    return part
 
 
 def _description(note: NoteOf[Any]) -> dict[str, Any]:

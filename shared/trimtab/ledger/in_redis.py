@@ -128,15 +128,15 @@ class RedisLedger:
         """Each record that stays unchanged meanwhile, with its key and version. The log has the others."""
         async with self._primary.reached() as redis:
             server, passing = (await redis.info("server"))["run_id"], dict[Any, Any]()
-            cursor = None
-            while cursor != 0:
-                cursor, records = await redis.hscan(_RECORDS, cursor or 0, count=_RECORDS_IN_A_PART)
-                versions = await redis.hmget(_VERSIONS, list(records)) if records else []
-                yield [
-                    (key, record, passing.setdefault(version, version.decode()))
-                    for (raw_key, stored), version in zip(records.items(), versions, strict=True)
-                    if version and (record := codec.load_record(key := raw_key.decode(), stored, passing))
-                ]
+            cursor, records = await redis.hscan(_RECORDS, 0, count=_RECORDS_IN_A_PART)
+            while records or cursor:
+                # One round trip for this part's versions and the next part's records.
+                together = redis.pipeline(transaction=False).hmget(_VERSIONS, [*records] or [""])
+                if cursor:
+                    together.hscan(_RECORDS, cursor, count=_RECORDS_IN_A_PART)
+                versions, *following = await together.execute()
+                yield codec.load_part(records, versions, passing)
+                cursor, records = following[0] if following else (0, {})
             # The client reconnects unasked, and a cursor means something else to a new process.
             if (await redis.info("server"))["run_id"] != server:
                 raise Unavailable("Redis restarted while the ledger was being read")

@@ -64,12 +64,12 @@ class Fleet:
             "KiB",
         )
 
-    def _add_one(self):
+    def _add_one(self, poll_s=0.002):
         """Returns the workload's number, once the new replica is placed."""
         number = next(self._turns) % len(self._sizes)
         self._sizes[number] += 1
         self._cluster.call("POST", f"workloads/work-{number}/scale", json={"count": self._sizes[number]})
-        until(self._is_placed, "one more replica", poll_s=0.002)
+        until(self._is_placed, "one more replica", poll_s=poll_s)
         return number
 
     def _node_versions(self):
@@ -109,7 +109,7 @@ class Fleet:
             self._cluster.cluster.kill(service)
             yield (
                 f"kill -9 of the {service} to a new replica running",
-                self._until_steady(self._add_one()) - began,
+                self._until_steady(self._add_one(poll_s=0.05)) - began,
                 "s",
             )
         yield (
