@@ -62,7 +62,9 @@ class Learning:
                 estimator.needed(used.memory)
             booked = allocation.resources["memory"]
             is_short = not learnt.is_held and (estimator.change("memory", booked) or 0) > booked
-            if is_short or self._is_due(learnt, allocation, sample.at):
+            if (is_short and "memory" in applied.spec.rightsized) or self._is_due(
+                learnt, allocation, sample.at
+            ):
                 learnt.looked_at = sample.at
                 yield allocation
 

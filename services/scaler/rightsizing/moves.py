@@ -4,21 +4,39 @@ import math
 
 from trimtab.changes.room import is_on
 from trimtab.ledger.view import View
-from trimtab.model.records import Allocation
+from trimtab.model.records import Allocation, Operation, Workload
 from trimtab.model.settings import Settings
 from trimtab.placement.fit import Fit, Need
 from trimtab.placement.room import Room, find_room
 from trimtab.queries.move_cooldown import Cooldowns
 
 from ..pools import members
+from .room import need_of
 
 # A search for moves that would make room is costly, and a full cluster may have many to search for.
 _SEARCH_AGAIN_S, _BETWEEN_SEARCHES_S = 600.0, 1.0
+# By then the rebalancer or a pool has taken up a move that lacks room, if either can.
+_TAKEN_UP_WITHIN_S = 60.0
 
 
 def fits_elsewhere(view: View, need: Need) -> bool:
     fit = Fit(view, need)
     return bool((fit.nodes & ~fit.fleet.mask_of(need.leaving.node if need.leaving else None)).any())
+
+
+def _pool_could_add_node(view: View, need: Need) -> bool:
+    growing = (pool for pool in view.pools.values() if len(members.staying(view, pool)) < pool.spec.max)
+    return any(members.zones_that_hold(view, pool, need.anywhere) for pool in growing)
+
+
+def waits_in_vain(view: View, workload: Workload, move: Operation, now: float) -> bool:
+    """No room is on its way, and meanwhile the replica takes none where it is, and cannot be preempted."""
+    if not move.lacks_room or move.room_on or now - move.created_at < _TAKEN_UP_WITHIN_S:
+        return False
+    original = view.allocations[move.allocation or ""]
+    need = need_of(view, workload, original, move.resources or original.resources)
+    is_coming = any(map(members.on_its_way, view.machines.values()))
+    return not (is_coming or _pool_could_add_node(view, need) or fits_elsewhere(view, need))
 
 
 class Moves:
@@ -36,10 +54,7 @@ class Moves:
         """Another node as it is, one that a pool would add, or one that a few other moves would free."""
         leaving = need.leaving
         assert leaving
-        if fits_elsewhere(view, need):
-            return True
-        growing = (pool for pool in view.pools.values() if len(members.staying(view, pool)) < pool.spec.max)
-        if any(members.zones_that_hold(view, pool, need.anywhere) for pool in growing):
+        if fits_elsewhere(view, need) or _pool_could_add_node(view, need):
             return True
         if (
             not is_on(view, self._settings)

@@ -9,14 +9,15 @@ from trimtab.model.reasons import Reason, SizeWhy, Why
 from trimtab.model.records import Allocation, Booking, Operation, Workload, replace
 from trimtab.model.spec.workload import WorkloadSpec
 from trimtab.model.units import Amounts
-from trimtab.placement.fit import Need
+from trimtab.placement.fit import Fit, Need
 from trimtab.queries.bookings import resources_for, within
-from trimtab.queries.mobility import why_it_stays
+from trimtab.queries.mobility import data_rests, why_it_stays
 from trimtab.queries.shares import rely_on_limits
+from trimtab.queries.volumes import pins, volume_of
 from trimtab.usage.estimator import RESOURCES
 
 from . import room
-from .moves import Moves, fits_elsewhere
+from .moves import Moves, fits_elsewhere, waits_in_vain
 from .wishes import Case, Wish, at_bound, in_words, reason_for, wishes
 
 # An open move keeps other operations from the replica, so it waits for room no longer than this.
@@ -48,7 +49,7 @@ def rebook(draft: Draft, case: Case, workload: Workload, moves: Moves) -> bool:
     if is_stranded(allocation, case.spec):
         wished |= _cut_to_fit(case, workload)
     if move:
-        if _is_still_needed(case, move):
+        if _is_still_needed(case, move) and not waits_in_vain(case.view, workload, move, case.now):
             return True
         lifecycle.finish(draft, move, "skipped", SizeWhy.booking_move_withdrawn())
     grant = _grant(case, workload, wished, moves)
@@ -145,7 +146,13 @@ def _grant(case: Case, workload: Workload, wished: dict[str, Wish], moves: Moves
     if possible != allowed:
         hindrance = short_of(possible, SizeWhy.booking_beyond_nodes)
     if not allocation.holds_resources:
-        return Grant(possible, None, hindrance)
+        # A service that is down must not stay down for a size that nobody has asked for. It grows later.
+        learnt = [name for name in growing if wished[name].cause in ("kill", "usage")]
+        sure = possible | {name: booked[name] for name in learnt}
+        must_run = sure != possible and not case.spec.runs_to_completion
+        if must_run and not Fit(view, replace(need, resources=possible)):
+            return Grant(sure, None, short_of(sure, SizeWhy.booking_without_room))
+        return Grant(sure if must_run and _has_rivals(case) else possible, None, hindrance)
     if all(possible[name] <= here[name] * _WORTH_TAKING for name in growing):
         return Grant(here, None, hindrance)
     need = replace(need, resources=possible)
@@ -154,6 +161,14 @@ def _grant(case: Case, workload: Workload, wished: dict[str, Wish], moves: Moves
     if moves.has_somewhere(view, need, case.now):
         return Grant(here | {name: booked[name] for name in lacking(here)}, possible, hindrance)
     return Grant(here, None, short_of(here, SizeWhy.booking_without_room))
+
+
+def _has_rivals(case: Case) -> bool:
+    """Others may count on the same room, as when one shortage of memory has killed several."""
+    # Those that failed with it have no successors yet, so it is left to its own.
+    if case.allocation.finished or case.spec.gang:
+        return True
+    return any(a.id != case.allocation.id for a in case.view.waiting_of.all())
 
 
 def _room_is_coming(view: View, allocation: Allocation, need: Need, growing: list[str]) -> bool:
@@ -176,9 +191,12 @@ def _why_no_move(case: Case, moves: Moves) -> str | None:
         return "rebalancing is paused"
     # One that is killed before it is ever healthy has most need of another node.
     judged = replace(allocation, state="running", healthy_since=case.now) if case.kill else allocation
-    return why_it_stays(view, judged) or (
-        "it has lately tried a move" if moves.rests(allocation, case.now) else None
-    )
+    if why := why_it_stays(view, judged):
+        return why
+    volume = volume_of(view, allocation) if pins(view, allocation) else None
+    if volume and data_rests(view, volume, case.now):
+        return "its data was carried or restored within a day, or a carry was tried"
+    return "it has lately tried a move" if moves.rests(allocation, case.now) else None
 
 
 def _write(draft: Draft, case: Case, workload: Workload, wished: dict[str, Wish], grant: Grant) -> None:

@@ -44,7 +44,7 @@ class LoadLimits(Protocol):
 
 
 class Movers:
-    """For one search."""
+    """For one search, on behalf of a newcomer of that priority."""
 
     def __init__(
         self,
@@ -53,9 +53,10 @@ class Movers:
         now: float,
         limits: LoadLimits | None,
         planned: Sequence[RoomMove],
+        priority: int,
     ) -> None:
         self._view, self._settings, self._now, self._limits = view, settings, now, limits
-        self._fleet, self._planned = view.derived(Fleet), planned
+        self._fleet, self._planned, self._priority = view.derived(Fleet), planned, priority
         # Moves that have a destination, which the evictor has yet to book.
         self._promised: list[RoomMove] = []
         self.any_making_way = False
@@ -91,6 +92,8 @@ class Movers:
             self.for_now |= bool(workload and workload.spec.disruption.carry == "always")
             return why
         if cargo := cargo_of(view, allocation):
+            if workload.spec.priority > self._priority:
+                return "a carry would stop it, and its priority is higher"
             if copy_time_s(cargo.size, self._settings) > _LONGEST_COPY_S:
                 return "its data would take too long to carry"
         elif stops_first(view, allocation, workload.spec) or view.spec_of(allocation).pins:

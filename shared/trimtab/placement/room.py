@@ -71,7 +71,7 @@ def find_room(
     seats = fit.eligible() & fit.but_for("size", "port", "max_per_node", "kept") & elsewhere & ~fleet.avoided
     if not seats.any():
         return NoRoom(Why.room_on_no_node())
-    movers = Movers(view, settings, now, limits, planned)
+    movers = Movers(view, settings, now, limits, planned, need.workload.spec.priority)
     if short := _short_in_all(fit, movers):
         return NoRoom(short)
     open_seats = seats & ~movers.awaited & fit.but_for("size", "port", "max_per_node")

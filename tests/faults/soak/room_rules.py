@@ -66,16 +66,18 @@ class RoomRules:
         spec, applied = view.spec_of(new), view.workloads[new.applied_id].spec
         changed = [name for name in ("cpu", "memory") if old.resources[name] != new.resources[name]]
         for name in changed:
-            amount, is_written = new.resources[name], new.resources[name] == spec.resources[name]
+            amount, written = new.resources[name], spec.resources[name]
+            # For lack of room it may get only part of the way back to its document.
+            is_returning = amount == written or old.resources[name] < amount < written
             about = f"{new.id} of {new.workload_id} comes to book {amount} {name}"
             if old.node:
                 tally[
                     f"bookings: {name} {'grew' if amount > old.resources[name] else 'shrank'} in place"
                 ] += 1
             aims_at_it = applied.autoscale and getattr(applied.autoscale, name)
-            require(is_written or not aims_at_it, NO_FIGHT, about)
+            require(is_returning or not aims_at_it, NO_FIGHT, about)
             if aims_at_it or not applied.rightsize:
-                require(is_written, IN_BOUNDS, f"{about}, without rightsize")
+                require(is_returning, IN_BOUNDS, f"{about}, without rightsize")
                 continue
             bounds = getattr(applied.rightsize, name)
             most = min(bounds.max or math.inf, spec.limits.get(name, math.inf))

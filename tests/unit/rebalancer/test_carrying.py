@@ -118,6 +118,14 @@ def test_room_is_made_by_a_short_copy_only(gib, carried):
     assert len(world.carries()) == world.homes("big")["n1"] == carried
 
 
+def test_no_carry_stops_a_replica_for_less_important_work():
+    world = with_database(resources={"cpu": 3}, priority=90)
+    world.add("n1", labels={"fast": "yes"})
+    world.apply("big", resources={"cpu": 3}, placement={"require": {"fast": "yes"}})
+    world.advance(60)
+    assert not world.operations("move")
+
+
 def test_room_is_made_by_two_plain_moves_rather_than_one_carry():
     world = with_database(resources={"cpu": 2})
     world.add("n1", labels={"fast": "yes"})

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import ValidationError
 
+from tests.support.stored_world import ALWAYS, DATA, StoredWorld
 from tests.support.world import GiB, Sandbox, spec
 from tests.unit.api.test_plan import plan
 from tests.unit.api.test_why import about, why
@@ -20,6 +21,7 @@ from trimtab_services.api.rows import allocation_row
 from trimtab_services.cli.terminal import tables
 from trimtab_services.registrar.assignments import assignment_for
 from trimtab_services.registrar.outgoing import encode, encode_template
+from trimtab_services.scaler.rightsizing import policy
 from trimtab_services.scaler.rightsizing.memory import known_or_blank
 
 MiB = 2**20
@@ -547,3 +549,78 @@ def test_news_of_the_size_of_new_slots_names_no_slot():
             "rebook", "running", SizeWhy.booking_kept(), known_or_blank(world.view, applied, NEW_SLOTS)
         )
     assert [note.slot for note in draft.transactions[0].notes] == [None]
+
+
+@pytest.mark.parametrize(("nodes", "fields"), [(1, {}), (2, DATA), (1, {"type": "system"})])
+def test_a_killed_service_starts_again_though_there_is_no_room_for_its_raise(nodes, fields):
+    world = sandbox(nodes)
+    world.apply_on("n1", "other", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply_on("n1", "web", resources={"memory": "1GiB"}, rightsize=True, **fields)
+    kill(world, state="failed")
+    use(world, 100, seconds=60)
+    (replica,) = world.live()
+    assert replica.healthy and memory(world) == [1024] and booking(world, replica.slot).held
+    world.do(intents.delete_workload, world.workload("other"))
+    use(world, 100, seconds=30)
+    assert memory(world) == [1280]
+
+
+def test_a_killed_service_that_fits_no_node_at_its_new_size_gets_one_from_a_pool():
+    world = sandbox(1)
+    world.apply("other", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply(resources={"memory": "1GiB"}, rightsize=True)
+    world.pool(max=1)
+    kill(world, state="failed")
+    use(world, 100, seconds=60)
+    assert world.live()[0].healthy and memory(world) == [1280]
+
+
+def test_a_carry_that_failed_is_not_tried_again_for_a_day():
+    world = StoredWorld(2, without=["rebalancer"])
+    world.apply_on("n1", "other", resources={"memory": "7GiB"})
+    world.apply_on("n1", "web", rightsize=True, **ALWAYS)
+    world.measure(1, "web")
+    world.fail_transfers()
+    world.run_with({"web": {"memory": 1500 * MiB}}, 3000, every_s=60)
+    assert len(world.operations("move")) == 1 and memory(world) == [1024]
+
+
+def test_a_move_for_which_no_room_is_coming_is_withdrawn_and_it_takes_what_its_node_has():
+    world = sandbox(1)
+    world.pool(max=1)
+    world.apply("other", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    world.apply(rightsize=True)
+    world.provides = False
+    use(world, 1500, seconds=10)
+    world.apply("rival", resources={"memory": "7GiB"}, disruption={"move": "never"})
+    use(world, 1500, seconds=80)
+    assert world.operations("move")[0].open
+    world.provides = True
+    world.stop("evictor")
+    use(world, 1500, seconds=30)
+    world.start("evictor")
+    use(world, 1500, seconds=30)
+    assert [move.state for move in world.operations("move")] == ["skipped"] and memory(world) == [1024]
+
+
+def test_memory_that_is_not_right_sized_is_no_reason_to_look_at_every_sample(monkeypatch):
+    world, looks, rebook = Sandbox(1, without=["rebalancer"]), [], policy.rebook
+    world.apply(rightsize={"memory": False})
+    monkeypatch.setattr(policy, "rebook", lambda *given: looks.append(1) or rebook(*given))
+    use(world, 500, seconds=100)
+    assert 0 < len(looks) <= 3
+
+
+@pytest.mark.parametrize("gang", [False, True])
+def test_replicas_that_are_killed_together_all_start_again(gang):
+    world = sandbox(1)
+    world.apply("other", resources={"memory": "6GiB"}, disruption={"move": "never"})
+    world.apply(resources={"memory": "1GiB"}, rightsize=True, replicas=2, gang=gang)
+    world.now += 1
+    for replica in world.live():
+        world.report(replica, state="failed", crash="oom", crash_code=TaskWhy.node_out_of_memory.code)
+    use(world, 100, seconds=60)
+    assert [a.healthy for a in world.live()] == [True, True]
+    world.do(intents.delete_workload, world.workload("other"))
+    use(world, 100, seconds=30)
+    assert max(memory(world)) == 1280
