@@ -51,7 +51,7 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
     if allowed <= 0 and not coming:
         return
     # A move that waits for room has nowhere to note its node, so it counts only when none is coming.
-    items = _waiting(draft, pool) or ([] if coming else _blocked_moves(view, pool) + carries)
+    items = _waiting(draft, pool) or ([] if coming else _once_each(_blocked_moves(view, pool) + carries))
     if not (items := _not_helped_by_moves(draft, items, moves)):
         return
     room = members.room_on_new_node(view, pool)
@@ -93,6 +93,11 @@ def grow(draft: Draft, pool: Pool, in_vain: set[str], moves: MovesFirst) -> None
                 _promise(draft, _next_of(draft, left[row], turns), machine.name)
                 turns[left[row].allocation.id] += 1
             draft.cut_if_large()
+
+
+def _once_each(moves: list[_Item]) -> list[_Item]:
+    """One whose data the document has dropped is both a plain move and a carry. The later item stands."""
+    return list({item.allocation.id: item for item in moves}.values())
 
 
 def _not_helped_by_moves(draft: Draft, items: list[_Item], moves: MovesFirst) -> list[_Item]:

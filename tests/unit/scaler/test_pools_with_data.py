@@ -224,6 +224,15 @@ def test_a_pool_grows_for_carries_and_for_the_disk_that_they_need():
     assert {world.volume(slot=slot).node for slot in "01"} == orders and len(orders) == 2
 
 
+def test_a_pool_grows_once_for_a_carry_while_the_document_drops_the_volume():
+    world, orders = draining_into_pool(60, disk="100GiB")
+    world.change(lambda draft: intents.drain_node(draft, draft.view.nodes["n1"], None))
+    world.turn("evictor")
+    world.apply("db", resources={"cpu": 1})
+    world.advance(60)
+    assert world.view.nodes["n1"].state == "drained" and len(orders) == 1
+
+
 def test_it_does_not_grow_for_a_volume_that_its_nodes_could_not_hold():
     world, orders = draining_into_pool(200, disk="100GiB")
     world.drain("n1", None)
