@@ -3,6 +3,7 @@
 from trimtab.ledger.view import View
 from trimtab.model.reasons import Reason, Why
 from trimtab.model.records import Allocation, Workload
+from trimtab.model.records.allocations import count_replicas
 from trimtab.model.settings import Settings
 from trimtab.queries.rollouts import size_for_now
 
@@ -28,7 +29,7 @@ def no_gap(view: View, workload: Workload, allocation: Allocation) -> Reason | N
     if not allocation.sound:
         return None
     holders = [a for a in view.live_of[workload.workload_id] if a.holds_slot and a.uid == workload.uid]
-    desired = size_for_now(workload) if workload.spec.keeps_a_count else len(holders)
+    desired = size_for_now(workload) if workload.spec.keeps_a_count else count_replicas(holders)
     # Those that have ceased to be ready cover for each other, but not for one that serves.
     healthy = sum(a.healthy if allocation.healthy else a.sound for a in holders)
     allowed = workload.spec.disruption.max_unavailable

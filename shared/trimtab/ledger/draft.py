@@ -144,8 +144,9 @@ class Draft:
         traceparent of what led to this. With `bounded` off, it records a fact even if that overbooks.
         """
         transaction = self._transaction()
-        if put and type(first := put[0]) is Allocation and first.more_slots:
-            put = self._apart(first, cause), *put[1:]
+        for place, each in enumerate(put):
+            if type(each) is Allocation and each.more_slots:
+                put = *put[:place], self._apart(each, cause), *put[place + 1 :]
         if cause == NEW_TRACE:
             self._span_by_cause[cause] = self._source.span(transaction.id, kind, "")
         elif cause not in self._span_by_cause:

@@ -8,8 +8,11 @@ import pytest
 from tests.support.world import Sandbox, spec
 from trimtab.changes import lifecycle, versions
 from trimtab.ledger import codec
+from trimtab.model.reasons import Why
+from trimtab.model.records import replace
 from trimtab.model.records.allocations import each_replica
 from trimtab.queries.lookup import find_allocation
+from trimtab_services.evictor import budget
 from trimtab_services.scaler import backlog
 
 TOO_LARGE = {"cpu": 64}
@@ -75,6 +78,22 @@ def test_one_can_be_singled_out_anywhere_in_the_row():
         world.do(lifecycle.single_out, "default/web", slot)
         assert {a.slot: a.id for a in world.live()} == before
         assert world.view.allocations[before[slot]].more_slots == 0
+
+
+def test_a_node_that_is_meant_for_the_first_is_not_meant_for_the_row():
+    world = Sandbox(nodes=0)
+    world.apply(replicas=20)
+    [row] = world.view.allocations.values()
+    records = world.workload(), replace(row, prefers="n1")
+    world.change(lambda draft: draft.write("wait", "running", row.why, *records))
+    assert [a.prefers for a in world.live()] == ["n1"] + [None] * 19
+
+
+def test_a_batch_row_counts_in_full_against_the_disruption_budget():
+    world = Sandbox(nodes=2)
+    world.apply(type="batch", replicas=40, resources={"cpu": 1}, disruption={"max_unavailable": 3})
+    obstacle = budget.no_gap(world.view, world.workload(), world.live()[0])
+    assert obstacle == Why.too_few_healthy(left=7, desired=40, allowed=3)
 
 
 def test_one_tenants_burst_does_not_keep_anothers_replica_waiting():
