@@ -117,7 +117,9 @@ class Publisher:
 
     async def _publish(self) -> None:
         self._reconnected = False
-        position, reached_end = await self._resume_point(), False
+        # Noted at once, or a hole in the first batch would pass for published.
+        position = self._published = await self._resume_point()
+        reached_end = False
         while not self._reconnected:
             entries = self._held_after(position)
             if not entries and (not reached_end or self._runtime.view.position.revision > position.revision):
