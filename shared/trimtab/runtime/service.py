@@ -66,7 +66,7 @@ class Runtime:
 
     async def commit(self, transaction: Transaction, source: LiveSource) -> None:
         """Afterwards the view holds the transaction or, if it is Refused, whatever stood in its way."""
-        sent_ns = time.time_ns()
+        sent_ns, seen = time.time_ns(), self.view.position.revision
         try:
             position, stored = await self.ledger.commit_entry(transaction, self._lease)
         except (Refused, Unavailable) as error:
@@ -83,7 +83,8 @@ class Runtime:
         # Lets it go out before the work that follows.
         await asyncio.sleep(0)
         source.end(transaction, sent_ns, position.revision, None)
-        if not self.follower.offer(entry):
+        # A revision that the view had already passed means that the ledger has gone back.
+        if position.revision <= seen or not self.follower.offer(entry):
             await self.follower.catch_up()
 
     async def transact(self, change: Callable[[Draft], T], by: Requester | None = None) -> T:
