@@ -158,6 +158,8 @@ class Publisher:
         oldest = max(1, head.revision - self._runtime.settings.ledger.log_length + 1, revision + 1)
         for first in range(oldest, head.revision + 1, _PAGE):
             if entries := await ledger.entries_between(first, first + _PAGE - 1):
+                # If only the end of these is stored, the next attempt must begin here again.
+                self._published = Position(head.ledger, first - 1, "")
                 await self._send(entries)
                 return entries[-1].position
         return head
