@@ -46,6 +46,8 @@ READING = {
     "GET /v1/why",
     "GET /v1/top",
     "GET /v1/usage",
+    "GET /v1/advice",
+    "GET /v1/dashboard/advice",
     "GET /v1/allocations/x/logs",
     "GET /v1/tokens/self",
     "GET /v1/secrets",
