@@ -1,8 +1,6 @@
 """`trimtab serve`: one service in this process."""
 
-import importlib
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,6 +29,7 @@ def serve(
 def run_service(name: str, settings: "Settings") -> None:
     from trimtab.runtime.entry_points import load_service
     from trimtab.runtime.process import configure_logging, run_until_signalled
+    from trimtab.system.imports import import_nats_without_websockets
 
     import_nats_without_websockets()
     if name.endswith(".py"):
@@ -46,18 +45,6 @@ def run_service(name: str, settings: "Settings") -> None:
         run_until_signalled(run_policy(name, service, settings))
     else:
         run_until_signalled(service(settings))
-
-
-def import_nats_without_websockets() -> None:
-    """The NATS client loads aiohttp if it can. Only an agent that runs containers should pay for that."""
-    # Nor does anybody use httpx's own command line, for which it loads Rich and Pygments.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    if "aiohttp" not in sys.modules:
-        sys.modules["aiohttp"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("nats")
-        finally:
-            del sys.modules["aiohttp"]
 
 
 def _subscriber_in(path: Path) -> object:

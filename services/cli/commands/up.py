@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .serve import import_nats_without_websockets
+from trimtab.system.imports import import_nats_without_websockets
 
 
 def up(

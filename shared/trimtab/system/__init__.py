@@ -1,1 +1,1 @@
-"""What any part may need of its machine: private files, name lookups and TLS's trust."""
+"""What any part may need of its machine: private files, name lookups, TLS's trust, timers and imports."""

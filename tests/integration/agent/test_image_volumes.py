@@ -209,7 +209,7 @@ async def test_a_groups_volume_is_one_directory_for_any_users_until_it_is_delete
 
     key, folder = "default/group+shop/all", rig.folder / "volumes/default/group+shop/all/both"
     await rig.start()
-    reading = "ulimit -c; uname -n; touch /in/x || echo refused"
+    reading = "ulimit -c; uname -n; touch /in/x 2>&1 || echo refused"
     reading += "; until cat /in/new /in/seen 2>/dev/null; do sleep 0.1; done"
     container = {"ulimits": {"core": "0:1024"}, "hostname": "of-${TRIMTAB_WORKLOAD}"}
     reader = member("/in", read_only=True) | {"container": container, "name": "reader"}
