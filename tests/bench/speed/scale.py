@@ -46,6 +46,8 @@ class Fleet:
     def fill(self):
         cluster, empty = self._cluster, self.memory()
         cluster.simulate(len(self._names))
+        joined = self._nodes_since()
+        cluster.simulated.longest_silence_s()
         processes = cluster.control_plane() | {
             "simulated nodes": psutil.Process(cluster.simulated.process.pid)
         }
@@ -58,6 +60,7 @@ class Fleet:
         for name, seconds in used_s.items():
             yield f"  CPU of {name} meanwhile, per allocation", seconds / sum(self._sizes) * 1e6, "µs"
         yield "time until all are reported running", running_at - began, "s"
+        yield from self._losses("nodes falsely lost meanwhile", joined)
         yield (
             "memory above an empty cluster, per allocation",
             (self.memory() - empty) / sum(self._sizes) / 1024,
@@ -72,12 +75,17 @@ class Fleet:
         until(self._is_placed, "one more replica", poll_s=poll_s)
         return number
 
-    def _node_versions(self):
-        """A node's record is written when it is lost, and not while all is well."""
-        return self._cluster.redis.hmget("trimtab:versions", [f"node/{name}" for name in self._names])
+    def _nodes_since(self):
+        """When each joined, returned or was lost."""
+        records = self._cluster.redis.hmget("trimtab:records", [f"node/{name}" for name in self._names])
+        return [json.loads(record)["since"] for record in records]
+
+    def _losses(self, title, before):
+        yield title, sum(a != b for a, b in zip(before, self._nodes_since(), strict=True)), ""
+        yield "  a simulated node's longest silence", self._cluster.simulated.longest_silence_s(), "s"
 
     def hold(self, seconds):
-        plane, before = self._cluster.control_plane().values(), self._node_versions()
+        plane, before = self._cluster.control_plane().values(), self._nodes_since()
         waits, passes, sizes = [], [], []
         began, used_s = time.time(), meters.cpu_s(plane)
         while (now := time.time()) < began + seconds:
@@ -87,11 +95,7 @@ class Fleet:
             waits.append(_timed(self._add_one))
             time.sleep(0.5)
         waits.sort()
-        yield (
-            "nodes falsely lost",
-            sum(a != b for a, b in zip(before, self._node_versions(), strict=True)),
-            "",
-        )
+        yield from self._losses("nodes falsely lost", before)
         yield "one more replica placed, median", 1000 * waits[len(waits) // 2], "ms"
         yield "one more replica placed, p99", 1000 * waits[int(len(waits) * 0.99)], "ms"
         yield "a rebalancing pass, slowest", max(passes), "s"
@@ -103,7 +107,7 @@ class Fleet:
         )
 
     def restart_services(self):
-        before = self._node_versions()
+        before = self._nodes_since()
         for service in _RESTARTED:
             began = time.time()
             self._cluster.cluster.kill(service)
@@ -112,11 +116,7 @@ class Fleet:
                 self._until_steady(self._add_one(poll_s=0.05)) - began,
                 "s",
             )
-        yield (
-            "nodes lost through those restarts",
-            sum(a != b for a, b in zip(before, self._node_versions(), strict=True)),
-            "",
-        )
+        yield from self._losses("nodes lost through those restarts", before)
 
     def _another_tenants_start(self):
         name = f"single-{next(self._turns)}"

@@ -6,15 +6,18 @@ The NATS client here is a minimal one, since the full one would take more CPU th
 
 import asyncio
 import base64
+import gc
 import json
 import random
 import resource
 import subprocess
 import sys
 import time
+from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
 import httpx
+import msgspec
 import uvloop
 from pydantic_core import from_json, to_json
 
@@ -26,6 +29,28 @@ CAPACITY = {"cpu": 32, "memory": 128 * 2**30, "disk": 2**40}
 _RESEND_S = 1.0
 _FULL_REPORT_S = 60.0
 _JOINS_AT_ONCE = 8
+
+
+class _Task(TypedDict, total=False):
+    id: str
+    stop: bool
+    reported: int
+
+
+class _Orders(TypedDict, total=False):
+    """What is read of any message. Most of an assignment is for starting programs."""
+
+    position: Any
+    accepted_at: float
+    heartbeat_s: float
+    stats_s: float
+    tasks: list[_Task]
+    collect: list[str]
+    report: str | None
+    wants_full_report: bool
+
+
+_read_orders = msgspec.json.Decoder(_Orders).decode
 
 
 class Connection(asyncio.Protocol):
@@ -52,7 +77,7 @@ class Connection(asyncio.Protocol):
                 headers = int(more.pop()) if verb == b"HMSG" else 0
                 if len(data) < (following := following + int(size) + 2):
                     break
-                message = from_json(data[end + 2 + headers : following - 2])
+                message = _read_orders(data[end + 2 + headers : following - 2])
                 self._node.receive(subject.rpartition(b".")[2], message, *more)
             elif verb == b"PING":
                 self.transport.write(b"PONG\r\n")
@@ -71,6 +96,9 @@ class Connection(asyncio.Protocol):
 
 
 class Node:
+    # Between two heartbeats of any node, since it was last asked. This process may be short of CPU.
+    longest_silence_s = 0.0
+
     def __init__(self, number):
         self.name, self.connection, self._silenced = f"sim-{number}", None, False
         self.seed, self._key = new_user_key()
@@ -120,8 +148,10 @@ class Node:
         if self.connection:
             self.connection.publish(subject, message)
 
-    def _beat(self):
-        self._loop.call_later(self._heartbeat_s, self._beat)
+    def _beat(self, last_at=None):
+        now = time.monotonic()
+        Node.longest_silence_s = max(Node.longest_silence_s, now - (last_at or now))
+        self._loop.call_later(self._heartbeat_s, self._beat, now)
         self._send(subjects.from_node(self.name, "heartbeat"), self._standing)
 
     def _measure(self):
@@ -212,6 +242,9 @@ async def _serve(url, secret, count):
     await asyncio.gather(*(join_in_turn() for _ in range(_JOINS_AT_ONCE)))
     # Its input closes when the benchmark ends, however that ends.
     while names := (await asyncio.to_thread(sys.stdin.readline)).split():
+        if names == ["?"]:
+            print(Node.longest_silence_s, flush=True)
+            Node.longest_silence_s = 0.0
         for node in nodes:
             if node.name in names:
                 node.silence()
@@ -222,12 +255,20 @@ class SimulatedNodes:
 
     def __init__(self, url, join_secret, count):
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, text=True, bufsize=1
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            bufsize=1,
         )
         self.process.stdin.write(json.dumps([url, join_secret, count]) + "\n")
 
     def silence(self, names):
         self.process.stdin.write(" ".join(names) + "\n")
+
+    def longest_silence_s(self):
+        self.process.stdin.write("?\n")
+        return float(self.process.stdout.readline())
 
     def __enter__(self):
         return self
@@ -236,8 +277,11 @@ class SimulatedNodes:
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
+        self.process.stdout.close()
 
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # A collection would silence every node at once.
+    gc.disable()
     uvloop.run(_serve(*json.loads(sys.stdin.readline())))
