@@ -37,6 +37,7 @@ _JUDGED_AFTER_S = 0.2
 _SWEPT_AT_ONCE = 2000
 # A pass ends at either, so that news waits for little. A replica counts as 1.
 _TRANSACTIONS_IN_A_PASS, _EFFORT_IN_A_PASS, _EFFORT_OF_A_WORKLOAD = 8, 20_000, 100
+_PASSES_THAT_POOLS_WAIT = 25
 
 
 class Scaler(Policy):
@@ -58,6 +59,7 @@ class Scaler(Policy):
         self._unswept: dict[str, None] = {}
         # With their causes. The allocator can start on a pass's replicas while the next pass makes more.
         self._put_off: dict[str, str] = {}
+        self._passes_behind = 0
 
     def needs_stats(self, view: View) -> bool:
         """Any workload may be scaled in, and its idlest replicas must be known by then."""
@@ -125,7 +127,10 @@ class Scaler(Policy):
             self.agenda.add("unfinished", draft.now)
         draft.cut()
         self._autoscale(draft, news)
-        self._pools.decide(draft, news)
+        # Nodes that were ordered for a part of what waits would be packed worse.
+        self._passes_behind = self._passes_behind + 1 if self._put_off else 0
+        if not self._passes_behind % _PASSES_THAT_POOLS_WAIT:
+            self._pools.decide(draft, news)
 
     def _hear_traffic(self, draft: Draft, news: News) -> None:
         """It comes first in a pass, and makes a woken workload's replica itself: somebody is waiting."""

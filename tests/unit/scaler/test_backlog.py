@@ -134,3 +134,14 @@ def test_limits_pools_and_preemption_come_out_as_with_a_record_each(seed, monkey
     shared = history(seed)
     monkeypatch.setattr(backlog, "FEWEST_IN_A_ROW", 10**6)
     assert shared == history(seed)
+
+
+def test_a_pool_grows_for_a_burst_only_once_all_of_it_waits():
+    world = Sandbox(nodes=0)
+    world.pool(max=300)
+    burst = [spec(f"w{n}", resources={"cpu": 1}) for n in range(250)]
+    world.change(lambda draft: [versions.apply_workload(draft, each) for each in burst])
+    world.turn("scaler")
+    assert len(world.view.allocations) < 250 and not world.view.machines
+    world.turn("scaler")
+    assert len(world.view.machines) == 63
