@@ -22,6 +22,7 @@ class Agent(Program):
     def __init__(self, cluster, name, facts):
         super().__init__(cluster.timeline, name)
         self.cluster, self.facts, self.boot_id = cluster, facts, "boot"
+        self.stopped_by_shutdown = set()
         self._identity = Identity(name=name, ledger=cluster.ledger.position.ledger)
         self.roster, self.clock = Roster(lambda: self._identity, lambda: None), Pauses(0.0)
         self.disk = Disk(self)

@@ -148,6 +148,8 @@ class DataRules:
             # The ledger was put back, and the data may be elsewhere.
             or self.forgotten
             or (slot and slot.not_before > EPOCH)
+            # Its node can no longer keep tenants apart, and so may not start it again.
+            or (view.version_of(new).confined and node.isolation_fault)
             # Its replacement's quota was freed, and the limit may have been lowered since.
             or (view.derived(TenantTotals).limits(carry.tenant) and new.finished_at < move.finished_at)
         ):

@@ -187,7 +187,14 @@ class Held:
     def _end(self, work):
         process = self.process
         if self.alive:
-            if self.machine.phase == "stopping" and self.record.task.stop and not self._agent.leaving:
+            # A shutdown waits for no proxy, and the next agent goes on with the stop that it began.
+            if self._agent.leaving:
+                self._agent.stopped_by_shutdown.add(process.pid)
+            if (
+                self.machine.phase == "stopping"
+                and self.record.task.stop
+                and process.pid not in self._agent.stopped_by_shutdown
+            ):
                 self._cluster.rules.traffic.signalled(process, self.record.task.id)
             yield max(0.0, work.grace_s) * self._cluster.chance.random() ** 2
             self._agent.end(process, 143)
