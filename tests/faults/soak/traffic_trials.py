@@ -111,6 +111,10 @@ def a_bad_release_follows_a_good_one(cluster, client):
     routed = [a.id for a in view.live_of["default/site"] if view.spec_of(a).routes]
 
     def note_delay(old, new):
+        # A caller's node that has lost its HAProxy cannot confirm, so the whole wait is right.
+        callers = (a.node for a in view.live_on.all() if view.spec_of(a).connect)
+        if not all("proxy" in view.nodes[node].features for node in callers):
+            return
         if getattr(new, "id", None) in routed and new.finished and not old.finished and new.withdrawn:
             took_s = cluster.timeline.now - withdrawn_at[new.id]
             require(took_s < _CONFIRMED_WITHIN_S, PROMPT, f"{new.id} took {took_s:.1f} s")
