@@ -47,7 +47,11 @@ class Haproxy:
     def __init__(self, program: str, folder: Path, settings: AgentSettings, entrances: list[str]) -> None:
         self._program, self._folder, self._settings, self._entrances = program, folder, settings, entrances
         self._file = folder / "proxy.json"
-        self._saved = load(self._file, _Running) or _Running(sockets=f"sockets-{secrets.token_hex(16)}")
+        # Nothing is saved until the proxy first runs, and a full disk may have no room for another folder.
+        earlier = min((path.name for path in folder.glob("sockets-*")), default=None)
+        self._saved = load(self._file, _Running) or _Running(
+            sockets=earlier or f"sockets-{secrets.token_hex(16)}"
+        )
         self._sockets = folder / self._saved.sockets
         self._sockets.mkdir(exist_ok=True)
         # Whatever the umask, since the workers may be another user's.
