@@ -103,7 +103,7 @@ def wipe_nats(testbed, target, _):
     with ExitStack() as stack:
         for name in _members(target):
             stack.enter_context(kill(testbed, name))
-            for folder in list(testbed.parts[name].folder.iterdir()):
+            for folder in [path for path in testbed.parts[name].folder.iterdir() if path.is_dir()]:
                 shutil.rmtree(folder)
         yield
 
