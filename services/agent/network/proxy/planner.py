@@ -1,6 +1,7 @@
 """Gathers what a plan needs from outside the assignment: this node's key and ports, and names' addresses."""
 
 import asyncio
+import contextlib
 import errno
 import ipaddress
 import logging
@@ -40,7 +41,9 @@ class Planner:
         bus = next((urlsplit(url).hostname for url in folder.identity.nats_urls), None)
         self._port = self._peer_port(settings, facts.address or bus or "")
         self._publish_on = settings.publish_on
-        haproxy.remember(port=self._port)
+        # A full disk must not keep the agent down. The port is saved again when the proxy is next started.
+        with contextlib.suppress(OSError):
+            haproxy.remember(port=self._port)
         facts.features.append(PROXY)
         facts.proxy_port = self._port
         self._http = self._edge_binds(settings, settings.http_port, "--http-port")

@@ -47,7 +47,7 @@ class Haproxy:
     def __init__(self, program: str, folder: Path, settings: AgentSettings, entrances: list[str]) -> None:
         self._program, self._folder, self._settings, self._entrances = program, folder, settings, entrances
         self._file = folder / "proxy.json"
-        # Nothing is saved until the proxy first runs, and a full disk may have no room for another folder.
+        # The file may have been lost, and a full disk may have no room for another folder.
         earlier = min((path.name for path in folder.glob("sockets-*")), default=None)
         self._saved = load(self._file, _Running) or _Running(
             sockets=earlier or f"sockets-{secrets.token_hex(16)}"
